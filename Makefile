@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := runtime shards pipeline train tools
+
+.PHONY: install demo test quick lint
+
+install: .venv/installed
+
+.venv/installed: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[demo,heic,dev]'
+	touch $@
+
+demo: install
+	$(BIN)/foveal demo --out out/demo
+
+test: install
+	$(BIN)/pytest
+
+quick: install
+	$(BIN)/pytest -m 'not slow'
+
+# mypy cannot follow package_dir, so it reads the packages through links under their real names.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/typed/foveal
+	ln -sf $(PACKAGES:%=../../../%) build/typed/foveal/
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml $(PACKAGES:%=-p foveal.%)
+	PYTHONPATH=build/typed $(BIN)/lint-imports

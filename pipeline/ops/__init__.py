@@ -1,0 +1,1 @@
+"""Pure image operations on batches of tensors, on whichever device holds them."""

@@ -1,0 +1,42 @@
+"""What the three command lines share. Light on imports, so that --help answers at once."""
+
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from foveal.runtime.errors import FovealError
+from foveal.runtime.text import printable
+
+PATH = click.Path(path_type=Path)
+
+
+class Commands(click.Group):
+    """A group whose commands fail with one line and no traceback."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kwargs["context_settings"] = {"help_option_names": ["-h", "--help"], "show_default": True}
+        super().__init__(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as error:
+            raise click.UsageError(printable(" ".join(error.format_message().split()))) from None
+        except BrokenPipeError:
+            raise  # click ends quietly when `head` stops reading.
+        except (FovealError, OSError) as error:
+            raise click.ClickException(printable(str(error))) from None
+        except KeyboardInterrupt:
+            click.echo("Stopped. The same command goes on from here.", err=True)
+            ctx.exit(128 + signal.SIGINT)
+
+
+def comma_separated(_ctx: click.Context, _option: object, text: str | None) -> tuple[str, ...] | None:
+    return None if text is None else tuple(dict.fromkeys(part.strip() for part in text.split(",")))
+
+
+shards_option = click.option("--shards", type=PATH, required=True, help="The folder of shards.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device_option = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")

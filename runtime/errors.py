@@ -1,0 +1,25 @@
+"""The one exception that a user is meant to see."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+
+
+class FovealError(Exception):
+    """A fault that the user can mend. The message is one line, and says how."""
+
+
+def check_choice(kind: str, name: str, known: Collection[str]) -> None:
+    """Refuse a name that is not among the known ones."""
+    if name not in known:
+        closest = get_close_matches(name, known, n=1)
+        hint = f" (did you mean {closest[0]}?)" if closest else ""
+        raise FovealError(f"Unknown {kind} {name!r}{hint}. Choose from: {', '.join(known)}.")
+
+
+def check_format(what: object, found: int, supported: int) -> None:
+    """Refuse a file that a later Foveal wrote."""
+    if found > supported:
+        raise FovealError(
+            f"{what} has format version {found}, and this Foveal reads up to version {supported}. "
+            "Upgrade Foveal to open it."
+        )

@@ -1,0 +1,91 @@
+"""Writing that survives a kill, and folders that belong to one job at a time."""
+
+import errno
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from filelock import FileLock, Timeout
+
+from foveal.runtime.errors import FovealError
+
+PARTIAL_SUFFIX = ".foveal-partial"
+LOCK_NAME = ".lock"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only once it is whole."""
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise FovealError(
+            f"No space left on the disk for {path}. What was finished is kept: "
+            "free some space and run the same command again."
+        ) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_if_changed(path: Path, content: bytes) -> None:
+    if not path.exists() or path.read_bytes() != content:
+        with atomic_write(path) as file:
+            file.write(content)
+
+
+def inside(folder: Path, name: str) -> Path:
+    """`folder / name`, unless a link or `..` would lead out of a folder that came from a stranger."""
+    path = folder / name
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise FovealError(f"{path} leads outside {folder}, and Foveal does not follow it.")
+    return path
+
+
+def check_folder_is_ours(folder: Path, marker: str) -> None:
+    """Refuse an output folder that holds files, unless `marker` shows that Foveal made it."""
+    if not folder.exists() or (folder / marker).exists():
+        return
+    if not folder.is_dir():
+        raise FovealError(f"{folder} is a file. Give --out a new or empty folder.")
+    for entry in folder.iterdir():
+        if entry.name != LOCK_NAME and entry.suffix != PARTIAL_SUFFIX:
+            raise FovealError(
+                f"{folder} already holds other files, such as {entry.name}. "
+                "Give --out a new or empty folder."
+            )
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Hold a folder for writing. The system frees the lock when its process dies."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(inside(folder, LOCK_NAME), blocking=False)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise FovealError(
+            f"Another Foveal command is writing to {folder}. Wait for it, or stop it."
+        ) from None
+    try:
+        _remove_partial_files(folder)
+        yield
+    finally:
+        _remove_partial_files(folder)
+        lock.release()
+
+
+def _remove_partial_files(folder: Path) -> None:
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            if name.endswith(PARTIAL_SUFFIX):
+                Path(parent, name).unlink(missing_ok=True)

@@ -1,0 +1,40 @@
+"""Keeps users' text as text in terminals, shell commands and spreadsheets."""
+
+import csv
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, which a terminal would obey."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def command(*words: object) -> str:
+    """A command line that is safe to paste into a shell."""
+    return shlex.join(map(str, words))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], shown: int = 3) -> str:
+    rest = f" and {len(names) - shown:,} more" if len(names) > shown else ""
+    return ", ".join(names[:shown]) + rest
+
+
+def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
+    """Write rows, with an apostrophe before any text that a spreadsheet would run."""
+    csv.writer(file).writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: object) -> object:
+    if not isinstance(cell, str):
+        return cell
+    # File names can hold bytes that are not UTF-8.
+    cell = cell.encode(errors="backslashreplace").decode()
+    return f"'{cell}" if cell.startswith(FORMULA_STARTS) else cell

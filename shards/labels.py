@@ -1,0 +1,94 @@
+"""The table of votes and splits, which sits beside the tars."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Rows = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a data set's labels mean.
+
+    `ratings` are the bins of a distribution, in rising order: the ratings that people could give
+    (`votes`), even steps across the range of scores (`score`), or 0 for bad and 1 for good (`binary`).
+    """
+
+    kind: Literal["votes", "score", "binary", "none"]
+    ratings: tuple[float, ...]
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        return cls(fields["kind"], tuple(map(float, fields["ratings"])))
+
+    def __str__(self) -> str:
+        if self.kind in ("binary", "none"):
+            return "good/bad labels" if self.kind == "binary" else "no labels"
+        noun = "votes" if self.kind == "votes" else "scores"
+        return f"{noun} from {self.ratings[0]:g} to {self.ratings[-1]:g}"
+
+    def mean(self, votes: Floats) -> Floats:
+        """Each row's mean rating, rounded so that a mean of exactly 5 is 5 from proportions too."""
+        return np.round(votes @ np.array(self.ratings) / votes.sum(axis=1), 9)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One row per photo.
+
+    A row of `votes` is all zero where the source has no histogram, and a score is NaN where it has
+    no label at all.
+    """
+
+    ids: list[str]
+    splits: list[str]
+    scores: Floats
+    votes: Floats
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def has_votes(self) -> NDArray[np.bool_]:
+        return self.votes.sum(axis=1) > 0
+
+    def take(self, rows: Sequence[int] | Rows) -> "Labels":
+        return Labels(
+            [self.ids[row] for row in rows],
+            [self.splits[row] for row in rows],
+            self.scores[rows],
+            self.votes[rows],
+        )
+
+    def to_json(self) -> bytes:
+        counts = self.votes.astype(np.int64)
+        columns = {
+            "ids": self.ids,
+            "splits": self.splits,
+            "scores": np.where(np.isnan(self.scores), np.array(None), self.scores).tolist(),
+            "votes": (counts if np.array_equal(counts, self.votes) else self.votes).T.tolist(),
+        }
+        return json.dumps(columns, separators=(",", ":")).encode()
+
+    @classmethod
+    def from_json(cls, content: bytes) -> Self:
+        columns = json.loads(content)
+        ids = columns["ids"]
+        scores = np.array(columns["scores"], dtype=float).reshape(len(ids))
+        votes = np.array(columns["votes"], dtype=float).reshape(len(columns["votes"]), len(ids))
+        return cls(ids, columns["splits"], scores, votes.T)
+
+
+@dataclass(frozen=True)
+class Skip:
+    """A label row or photo that is not in the store. Skips are counted by `reason`."""
+
+    id: str
+    file: str
+    reason: str

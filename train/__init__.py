@@ -1,0 +1,1 @@
+"""Shards in, model out: models, losses, metrics and the loop."""
