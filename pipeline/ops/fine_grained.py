@@ -1,0 +1,80 @@
+"""Fine-grained saliency (Montabone and Soto, 2010) for a whole batch, true to OpenCV's."""
+
+import torch
+from torch.nn import functional as F
+
+from foveal.pipeline.ops.canvas import Canvas
+from foveal.pipeline.ops.grey import pick, to_grey
+
+RADII = (12, 24, 28, 48, 56, 112)  # of the squares that each pixel is compared with
+MARGIN = max(RADII)
+BLURS = 2
+
+
+def fine_grained(canvas: Canvas) -> Canvas:
+    """(N, H, W, 3) uint8 RGB photos to (N, H, W, 1) uint8 maps, each at its photo's size."""
+    _, height, width, _ = canvas.pixels.shape
+    rows = torch.arange(height, device=canvas.pixels.device)
+    columns = torch.arange(width, device=canvas.pixels.device)
+    heights, widths = canvas.heights[:, None], canvas.widths[:, None]
+    # A 1x1 photo has no surround to stand out from, so all of it counts as outside.
+    has_surround = heights * widths > 1
+    outside = (rows >= heights * has_surround)[:, :, None] | (columns >= widths)[:, None]
+
+    grey = _smooth_grey(canvas).masked_fill_(outside, 0)
+    # With zeros all around, a square that overhangs its photo needs no clipping.
+    # OpenCV's sums are float32 and round; these are exact, and so the same on every device.
+    integral = F.pad(grey, [MARGIN] * 4).cumsum(1, dtype=torch.int32).cumsum_(2)
+    centre = has_surround.float()[:, :, None]  # a pixel is no part of its own surround
+    brighter = torch.zeros_like(grey, dtype=torch.int16)
+    net = torch.zeros_like(brighter)
+    for radius in RADII:
+        tall, wide = _extent(rows, heights, radius), _extent(columns, widths, radius)
+        count = torch.addcmul(-centre, tall[:, :, None], wide[:, None])
+        surround = _square_sums(integral, radius).sub_(grey)
+        # OpenCV drops the fraction at each radius, which shows in a faint photo.
+        contrast = torch.addcdiv(grey, surround, count, value=-1).short()
+        net += contrast
+        brighter += contrast.clamp_(min=0)
+
+    darker = brighter - net
+    # The rare sum above 255 wraps around, as it does in OpenCV.
+    maps = _to_full_range(brighter, outside) + _to_full_range(darker, outside)
+    return Canvas(maps[..., None], canvas.heights, canvas.widths)
+
+
+def _smooth_grey(canvas: Canvas) -> torch.Tensor:
+    """(N, H, W) uint8 grey levels after 3x3 binomial blurs, mirrored at each photo's edges."""
+    grey = to_grey(canvas.pixels)
+    for dim, sizes in ((1, canvas.heights), (2, canvas.widths)):
+        lines = torch.arange(-BLURS, grey.shape[dim] + BLURS, device=grey.device)
+        period = (2 * sizes[:, None] - 2).clamp(min=1)
+        grey = pick(grey, torch.minimum(lines % period, -lines % period), dim)
+    grey = grey.short()
+    for _ in range(BLURS):
+        grey = (grey[:, :-2] + grey[:, 2:]).add_(grey[:, 1:-1], alpha=2)
+        grey = (grey[:, :, :-2] + grey[:, :, 2:]).add_(grey[:, :, 1:-1], alpha=2)
+        grey = grey.add_(8).bitwise_right_shift_(4)
+    return grey.to(torch.uint8)
+
+
+def _square_sums(integral: torch.Tensor, radius: int) -> torch.Tensor:
+    """(N, H, W) sums from `radius - 1` before each pixel to `radius` after it, on both axes."""
+    for dim in (1, 2):
+        length = integral.shape[dim] - 2 * MARGIN
+        start, end = (integral.narrow(dim, MARGIN + step, length) for step in (-radius, radius))
+        integral = end - start
+    return integral
+
+
+def _extent(lines: torch.Tensor, sizes: torch.Tensor, radius: int) -> torch.Tensor:
+    """(N, L) lengths of the squares around (L,) lines, cut to photos of (N, 1) sizes."""
+    lines = lines.minimum(sizes - 1)
+    return ((lines + radius).minimum(sizes - 1) - (lines - radius).clamp(min=-1)).float()
+
+
+def _to_full_range(contrast: torch.Tensor, outside: torch.Tensor) -> torch.Tensor:
+    """(N, H, W) contrast to uint8 that peaks at 255 in each photo, unless it is all zero."""
+    contrast = contrast.masked_fill(outside, 0)
+    peaks = contrast.amax(dim=(1, 2), keepdim=True).clamp(min=1)
+    return (contrast * 255.0).div_(peaks).to(torch.uint8)
