@@ -1,0 +1,86 @@
+"""Lists the files under a root, reading each folder once."""
+
+import os
+from collections import deque
+from pathlib import Path
+
+from foveal.runtime.errors import FovealError
+
+PHOTO_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp"),
+    *(".tif", ".tiff", ".bmp", ".gif", ".heic", ".heif"),
+)
+FOVEAL_MARKERS = ("manifest.json", "run.json")
+SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+
+# Sorted file names under each folder's prefix ("", "images/", ...), the shallowest folder first.
+Listing = dict[str, list[str]]
+
+
+def is_photo(name: str) -> bool:
+    return name.lower().endswith(PHOTO_SUFFIXES)
+
+
+def list_files(root: Path) -> Listing:
+    """Leaves out hidden files, and Foveal's own stores and runs. Follows links to folders."""
+    listing: Listing = {}
+    visited: set[Path] = set()
+    # Links wait until last, so that a folder with two names is listed under its own.
+    folders, links = deque([""]), deque[str]()
+    while folders or links:
+        prefix = (folders or links).popleft()
+        folder = (root / prefix).resolve()
+        if folder in visited:
+            continue
+        visited.add(folder)
+        names, subfolders = _scan(folder)
+        if prefix and any(marker in names for marker in FOVEAL_MARKERS):
+            continue
+        listing[prefix] = names
+        for name in subfolders:
+            (links if (folder / name).is_symlink() else folders).append(f"{prefix}{name}/")
+    return listing
+
+
+def find_file(root: Path, listing: Listing, name: str) -> Path | None:
+    """The shallowest file of this name, as it is given or in lower case."""
+    for prefix, names in listing.items():
+        for spelling in (name, name.lower()):
+            if spelling in names:
+                return root / prefix / spelling
+    return None
+
+
+def find_labels(root: Path, listing: Listing, name: str) -> Path:
+    if path := find_file(root, listing, name):
+        return path
+    raise FovealError(f"There is no {name} under {root}. Put it there, or give --labels FILE.")
+
+
+def photos_by_stem(listing: Listing, folder_names: tuple[str, ...]) -> dict[str, str]:
+    """Photos in or below the folders with these names; in any folder, if they hold none."""
+    usual = [prefix for prefix in listing if set(prefix.lower().split("/")) & set(folder_names)]
+    for prefixes in (usual, list(listing)):
+        # Reversed, so that of two photos with one stem the first is kept.
+        photos = {
+            name.rpartition(".")[0]: prefix + name
+            for prefix in reversed(prefixes)
+            for name in reversed(listing[prefix])
+            if is_photo(name)
+        }
+        if photos:
+            break
+    return photos
+
+
+def _scan(folder: Path) -> tuple[list[str], list[str]]:
+    names, subfolders = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name[0] == ".":
+                continue
+            if entry.is_file():
+                names.append(entry.name)
+            elif entry.is_dir() and entry.name not in SYSTEM_FOLDERS:
+                subfolders.append(entry.name)
+    return sorted(names), sorted(subfolders)
