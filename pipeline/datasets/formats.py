@@ -6,7 +6,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -42,7 +42,7 @@ def find_separator(text: str) -> str:
     lines = list(islice(filter(str.strip, unquoted.split("\n")), SAMPLE_ROWS))
 
     def longest_run(separator: str) -> int:
-        runs = groupby(separator in line.strip() for line in lines)
+        runs = groupby(separator in line for line in lines)
         return max((len(list(run)) for present, run in runs if present), default=0)
 
     best = max(SEPARATORS, key=longest_run)
@@ -88,7 +88,8 @@ def json_rows(path: Path, text: str) -> NumberedRows:
         yield number, row
 
 
-def excel_rows(path: Path) -> NumberedRows:
+def excel_rows(path: Path, is_about_photos: Callable[[str], bool]) -> NumberedRows:
+    """The only sheet with data, or the only one with a cell about photos near its top."""
     import openpyxl  # Slow to import, and most tables are text.
 
     _check_file(path)
@@ -99,6 +100,7 @@ def excel_rows(path: Path) -> NumberedRows:
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # Some programs record a wrong size.
             filled = [sheet for sheet in book.worksheets if any(map(any, sheet.values))]
+            filled = [s for s in filled if any(map(is_about_photos, _top_cells(s)))] or filled
             if len(filled) > 1:
                 raise FovealError(
                     f"{path} has data on the sheets {filled[0].title!r} and {filled[1].title!r}. "
@@ -108,6 +110,10 @@ def excel_rows(path: Path) -> NumberedRows:
                 yield number, list(map(_cell, row))
     except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, TypeError, ValueError):
         raise FovealError(f"{path} is not a readable workbook. Save it as 'CSV UTF-8'.") from None
+
+
+def _top_cells(sheet: Any) -> list[str]:
+    return [_cell(value) for row in islice(sheet.values, SAMPLE_ROWS) for value in row]
 
 
 def _cell(value: object) -> str:

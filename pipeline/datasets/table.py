@@ -100,12 +100,16 @@ def _open_rows(path: Path, encoding: str | None) -> tuple[formats.NumberedRows, 
     if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".jsonl"):
         raise FovealError(f"Foveal does not read {suffix} files. Save {path} as 'CSV UTF-8'.")
     if suffix in (".xlsx", ".xlsm"):
-        return formats.excel_rows(path), None
+        return formats.excel_rows(path, _is_about_photos), None
     text = formats.read_text(path, encoding)
     if suffix == ".json":
         return formats.json_rows(path, text), None
     separator = formats.find_separator(text)
     return formats.text_rows(path, text, separator), separator
+
+
+def _is_about_photos(cell: str) -> bool:
+    return is_photo(cell) or bool(PHOTO_HEADING.fullmatch(plain(cell)))
 
 
 def _find_header(top: list[list[str]], source: Source) -> tuple[list[str], int]:
