@@ -37,6 +37,16 @@ def comma_separated(_ctx: click.Context, _option: object, text: str | None) -> t
     return None if text is None else tuple(dict.fromkeys(part.strip() for part in text.split(",")))
 
 
+def _checked_device(_ctx: click.Context, _option: object, name: str) -> str:
+    if name not in ("auto", "cpu"):
+        from foveal.runtime.devices import find_devices
+
+        find_devices(name)
+    return name
+
+
 shards_option = click.option("--shards", type=PATH, required=True, help="The folder of shards.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-device_option = click.option("--device", default="auto", help="auto, cpu, cuda or cuda:N.")
+device_option = click.option(
+    "--device", default="auto", callback=_checked_device, help="auto, cpu, cuda or cuda:N."
+)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -68,6 +69,7 @@ def check_folder_is_ours(folder: Path, marker: str) -> None:
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Hold a folder for writing. The system frees the lock when its process dies."""
+    is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(inside(folder, LOCK_NAME), blocking=False)
     try:
@@ -81,6 +83,8 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
     finally:
         _remove_partial_files(folder)
+        if is_new and [entry.name for entry in folder.iterdir()] == [LOCK_NAME]:
+            shutil.rmtree(folder)  # A command that wrote nothing leaves nothing.
         lock.release()
 
 

@@ -1,0 +1,5 @@
+"""The store: its format, writing, reading and streaming. It knows no stage and no model."""
+
+from foveal.shards.store import Store, open_shards
+
+__all__ = ["Store", "open_shards"]

@@ -1,0 +1,70 @@
+"""How arrays and ids become tar members. Nothing here unpickles or runs what it reads."""
+
+import hashlib
+import io
+import struct
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+from isal import isal_zlib
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+LONGEST_KEY = 200
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+PNG_GREY, PNG_RGB = 0, 2
+PNG_FILTER_UP = 2
+
+
+class Member(NamedTuple):
+    extension: str
+    content: bytes
+
+
+def tar_key(photo_id: str) -> str:
+    """A harmless file name for an id. It has no dot, since WebDataset ends a key at the first."""
+    key = quote(photo_id, safe="", errors="surrogatepass").replace(".", "%2E")
+    if len(key) <= LONGEST_KEY:
+        return key
+    return f"{key[: LONGEST_KEY - 32]}+{hashlib.sha256(key.encode()).hexdigest()[:31]}"
+
+
+def encode(array: Array) -> Member:
+    """8-bit pictures become PNG, and any other array NPY."""
+    if array.dtype == np.uint8:
+        return Member("png", _png(array))
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return Member("npy", buffer.getvalue())
+
+
+def decode(content: bytes) -> Array:
+    if not content.startswith(PNG_SIGNATURE):
+        return np.load(io.BytesIO(content), allow_pickle=False)
+    import cv2  # Here, so that commands which read no picture do not wait for it.
+
+    picture = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    if picture is None:
+        raise ValueError("not a valid PNG")
+    return picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+
+
+def _png(picture: Array) -> bytes:
+    """Encoding bounds a GPU build, and one fixed filter with ISA-L is several times libpng's speed."""
+    height, width = picture.shape[:2]
+    rows = picture.reshape(height, -1)
+    filtered = np.full((height, 1 + rows.shape[1]), PNG_FILTER_UP, np.uint8)
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    colour = PNG_GREY if picture.ndim == 2 else PNG_RGB
+    chunks = (
+        b"IHDR" + struct.pack(">IIBB3x", width, height, 8, colour),
+        b"IDAT" + isal_zlib.compress(filtered.data, 1),
+        b"IEND",
+    )
+    return PNG_SIGNATURE + b"".join(
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", isal_zlib.crc32(chunk))
+        for chunk in chunks
+    )

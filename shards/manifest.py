@@ -1,0 +1,43 @@
+"""The file that says what a store should hold."""
+
+import json
+from dataclasses import dataclass
+from typing import Self
+
+from foveal.runtime.errors import check_format
+from foveal.shards.labels import Scale, Skip
+from foveal.shards.recipe import Recipe, Step
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    ids: list[str]
+    sources: str  # A digest of the ids and of their files' sizes and times.
+
+
+@dataclass(frozen=True)
+class Manifest:
+    dataset: str
+    scale: Scale
+    protocol: str  # How the table's splits were made.
+    recipe: Recipe
+    requested: list[str]  # The stages that some build has asked for.
+    plan: list[ShardPlan]
+    skipped: list[Skip]  # Rows that never reached a shard. Ingest's receipts list the rest.
+    beyond_limit: int  # Rows that --limit left for a later build.
+
+    def to_json(self) -> bytes:
+        fields = {"format": FORMAT_VERSION, **vars(self), "recipe": self.recipe.steps}
+        return json.dumps(fields, default=vars).encode()
+
+    @classmethod
+    def from_json(cls, content: bytes, name: object) -> Self:
+        fields = json.loads(content)
+        check_format(name, fields.pop("format"), FORMAT_VERSION)
+        fields["scale"] = Scale.from_dict(fields["scale"])
+        fields["recipe"] = Recipe({name: Step(**step) for name, step in fields["recipe"].items()})
+        fields["plan"] = [ShardPlan(**shard) for shard in fields["plan"]]
+        fields["skipped"] = [Skip(**skip) for skip in fields["skipped"]]
+        return cls(**fields)

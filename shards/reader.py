@@ -1,0 +1,73 @@
+"""Joins a store's parallel tars and its labels into rows that can be read in any order."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from foveal.runtime.errors import FovealError
+from foveal.runtime.text import command
+from foveal.shards.codec import Array, decode
+from foveal.shards.labels import Labels, Rows
+from foveal.shards.recipe import INGEST, PHOTO, Recipe
+from foveal.shards.shard import Shard, State
+from foveal.shards.tars import damaged
+
+SHARDS_PER_WINDOW = 16
+FINISH_THE_BUILD = "Run its `pipeline build-shards` command again."
+
+
+class Reader:
+    """Row `n` of `labels` and of `digests` belongs to the photo that `read(view, n)` shows."""
+
+    def __init__(
+        self, shards: list[Shard], recipe: Recipe, labels: Labels, views: Sequence[str]
+    ) -> None:
+        self._stages = {view: recipe.writer_of(view) for view in views}
+        stages = list(dict.fromkeys(self._stages.values()))
+        for shard in shards:
+            _check_fresh(shard, stages)
+        self._tars = {stage: [shard.reader(stage) for shard in shards] for stage in stages}
+
+        ids: list[str] = []
+        self.digests: list[str] = []
+        self._starts = [0]
+        for shard in shards:
+            index = shard.index(INGEST)
+            ids += index.ids
+            self.digests += index.digests
+            self._starts.append(len(ids))
+        self._shard_of = np.repeat(np.arange(len(shards)), np.diff(self._starts))
+
+        table_rows = {photo_id: row for row, photo_id in enumerate(labels.ids)}
+        if not table_rows.keys() >= set(ids):
+            raise FovealError(f"{shards[0].folder} lacks some photos' labels. {FINISH_THE_BUILD}")
+        self.labels = labels.take([table_rows[photo_id] for photo_id in ids])
+
+    def read(self, view: str, row: int) -> Array:
+        """A view as an array. `photo` is the bytes of a file, in whichever format it came."""
+        shard = self._shard_of[row]
+        tar = self._tars[self._stages[view]][shard]
+        content = tar.read(view, row - self._starts[shard])
+        return np.frombuffer(content, np.uint8) if view == PHOTO else decode(content)
+
+    def shuffled(self, rows: Rows, rng: np.random.Generator) -> Rows:
+        """Each row once, in a random order that visits a few shards at a time to suit disks."""
+        window_of_shard = rng.permutation(len(self._starts) - 1) // SHARDS_PER_WINDOW
+        rows = rng.permutation(rows)
+        return rows[np.argsort(window_of_shard[self._shard_of[rows]], kind="stable")]
+
+
+def _check_fresh(shard: Shard, stages: list[str]) -> None:
+    if not shard.ingested():
+        raise FovealError(f"{shard.tar_path(INGEST)} is unfinished or stale. {FINISH_THE_BUILD}")
+    unfinished = {stage: shard.state(stage) for stage in shard.unfinished(stages)}
+    for stage, state in unfinished.items():
+        if state == State.DAMAGED:
+            raise damaged(shard.tar_path(stage), "is missing, cut short or altered")
+    if unfinished:
+        stage, state = next(iter(unfinished.items()))
+        mend = " && ".join(
+            command("pipeline", "run-stage", name, "--shards", shard.folder) for name in unfinished
+        )
+        problem = "is stale" if state == State.STALE else "has not been built"
+        raise FovealError(f"{shard.tar_path(stage)} {problem}. Run: {mend}")

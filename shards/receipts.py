@@ -1,0 +1,59 @@
+"""A receipt vouches for one tar.
+
+It is two lines of JSON. The first is enough to tell whether the tar is fresh, so that checking a
+large store never parses the second, which says where each member lies.
+"""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from isal.isal_zlib import crc32
+
+from foveal.runtime.files import atomic_write
+from foveal.shards.labels import Skip
+
+
+@dataclass(frozen=True)
+class Receipt:
+    recipe: str  # A digest of the parameters of this stage and of those that feed it.
+    photos: str  # A digest of the ids and pixels of the shard's photos.
+    count: int
+    size: int
+    checksum: int
+    index_checksum: int
+    tally: dict[str, int] = field(default_factory=dict)
+    sources: str = ""  # Ingest alone: the plan's digest of the files that it read.
+    skipped: list[Skip] = field(default_factory=list)  # Ingest alone.
+
+
+@dataclass(frozen=True)
+class Index:
+    ids: list[str]
+    digests: list[str]  # Of each photo's pixels.
+    # For each view and photo: offset, header size, content size, and the CRC-32 of all its blocks.
+    members: dict[str, list[tuple[int, int, int, int]]]
+
+    def to_json(self) -> bytes:
+        return json.dumps(vars(self), separators=(",", ":")).encode()
+
+
+def write_receipt(path: Path, receipt: Receipt, index_line: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(receipt, default=vars).encode() + b"\n" + index_line)
+
+
+def read_receipt(path: Path) -> Receipt | None:
+    """None if it is missing or unreadable: either way, nothing vouches for the tar."""
+    try:
+        with path.open("rb") as file:
+            fields = json.loads(file.readline())
+        return Receipt(**{**fields, "skipped": [Skip(**skip) for skip in fields["skipped"]]})
+    except (FileNotFoundError, ValueError, TypeError, KeyError):
+        return None
+
+
+def read_index(path: Path, receipt: Receipt) -> Index | None:
+    """None if the file no longer holds the index that `receipt` vouches for."""
+    line = path.read_bytes().partition(b"\n")[2]
+    return Index(**json.loads(line)) if crc32(line) == receipt.index_checksum else None

@@ -1,0 +1,115 @@
+"""One shard: a tar and a receipt for each stage, all with the same photos in the same order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from isal.isal_zlib import crc32
+
+from foveal.runtime.files import atomic_write, inside
+from foveal.shards.labels import Skip
+from foveal.shards.manifest import ShardPlan
+from foveal.shards.receipts import Index, Receipt, read_index, read_receipt, write_receipt
+from foveal.shards.recipe import INGEST, Recipe, digest
+from foveal.shards.tars import TarReader, TarWriter, damaged
+
+
+class State(StrEnum):
+    FRESH = "fresh"
+    STALE = "stale"  # Made with other parameters, or from other photos.
+    DAMAGED = "damaged"  # The tar is gone, or is not the size that its receipt gives.
+    MISSING = "missing"  # No receipt.
+
+
+@dataclass
+class Draft:
+    """A tar being written, and what its receipt is to say besides."""
+
+    tar: TarWriter
+    tally: dict[str, int] = field(default_factory=dict)
+    skipped: list[Skip] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Shard:
+    folder: Path
+    number: int
+    plan: ShardPlan
+    recipe: Recipe
+
+    def tar_path(self, stage: str) -> Path:
+        return inside(self.folder, f"{stage}/{self.number:05d}.tar")
+
+    def receipt_path(self, stage: str) -> Path:
+        return inside(self.folder, f"{stage}/{self.number:05d}.receipt")
+
+    def receipt(self, stage: str) -> Receipt | None:
+        return read_receipt(self.receipt_path(stage))
+
+    def ingested(self) -> Receipt | None:
+        """Ingest's receipt, if it is for today's plan and parameters."""
+        receipt = self.receipt(INGEST)
+        wanted = self.recipe.digests[INGEST], self.plan.sources
+        return receipt if receipt and (receipt.recipe, receipt.sources) == wanted else None
+
+    def state(self, stage: str) -> State:
+        """A tar is fresh when its receipt matches what would be built now."""
+        receipt, ingested = self.receipt(stage), self.ingested()
+        if receipt is None:
+            return State.MISSING
+        if not ingested or receipt.photos != ingested.photos:
+            return State.STALE
+        if receipt.recipe != self.recipe.digests[stage]:
+            return State.STALE
+        tar = self.tar_path(stage)
+        return State.FRESH if tar.is_file() and tar.stat().st_size == receipt.size else State.DAMAGED
+
+    def unfinished(self, stages: list[str]) -> list[str]:
+        return [stage for stage in stages if self.state(stage) != State.FRESH]
+
+    def index(self, stage: str) -> Index:
+        receipt = self.receipt(stage)
+        # Checked again, in case another command has rebuilt the tar since the caller looked.
+        current = receipt and receipt.recipe == self.recipe.digests[stage]
+        index = read_index(self.receipt_path(stage), receipt) if receipt and current else None
+        if index is None:
+            raise damaged(self.receipt_path(stage), "is damaged, or was rebuilt just now")
+        return index
+
+    def reader(self, stage: str) -> TarReader:
+        return TarReader(self.tar_path(stage), self.index(stage))
+
+    @contextmanager
+    def write(self, stage: str) -> Iterator[Draft]:
+        """Replace a stage's tar. Whenever this is killed, no receipt vouches for a wrong one."""
+        path = self.tar_path(stage)
+        path.parent.mkdir(exist_ok=True)
+        with atomic_write(path) as file:
+            draft = Draft(TarWriter(file, self.recipe.steps[stage].writes))
+            yield draft
+            draft.tar.finish()
+            self.drop_receipt(stage)
+        index = draft.tar.index
+        index_line = index.to_json()
+        receipt = Receipt(
+            recipe=self.recipe.digests[stage],
+            photos=digest([index.ids, index.digests]),
+            count=len(index.ids),
+            size=draft.tar.size,
+            checksum=draft.tar.checksum,
+            index_checksum=crc32(index_line),
+            tally=draft.tally,
+            sources=self.plan.sources if stage == INGEST else "",
+            skipped=draft.skipped,
+        )
+        write_receipt(self.receipt_path(stage), receipt, index_line)
+
+    def drop_receipt(self, stage: str) -> None:
+        self.receipt_path(stage).unlink(missing_ok=True)
+
+    def delete(self) -> None:
+        for stage in self.recipe.steps:
+            self.drop_receipt(stage)
+            self.tar_path(stage).unlink(missing_ok=True)
