@@ -1,0 +1,62 @@
+"""What a stage sees: some photos, the views made of them so far, and a device."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import torch
+from PIL import Image
+
+from foveal.pipeline.ops.canvas import Canvas
+from foveal.pipeline.stages.base import SIDE, Stage
+from foveal.pipeline.stages.ingest import Photo
+from foveal.shards.codec import Array
+
+CPU_BATCH_SIZE = 8
+GPU_BYTES_PER_PHOTO = 250_000_000  # With room to spare: 16 photos on a 4 GB card.
+
+
+def batch_size_for(device: torch.device) -> int:
+    if device.type == "cpu":
+        return CPU_BATCH_SIZE
+    return min(64, max(4, torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_PHOTO))
+
+
+@dataclass
+class Batch:
+    photos: Sequence[Photo]  # Empty when no stage at hand reads them.
+    device: torch.device
+    # A GPU takes all sizes at once, on a canvas. On a CPU, Pillow and OpenCV are faster.
+    use_canvas: bool
+    views: dict[str, torch.Tensor] = field(default_factory=dict)
+
+    @cached_property
+    def canvas(self) -> Canvas:
+        return Canvas.of([photo.pixels for photo in self.photos], self.device)
+
+    def stack(self, arrays: Iterable[Array]) -> torch.Tensor:
+        return torch.from_numpy(np.stack(list(arrays))).to(self.device)
+
+    def stack_resized(self, images: Iterable[Image.Image]) -> torch.Tensor:
+        return self.stack(np.asarray(image.resize((SIDE, SIDE), Image.Resampling.LANCZOS)) for image in images)
+
+    def windows(self, boxes: Sequence[Sequence[Sequence[int]]]) -> torch.Tensor:
+        """Cut (left, top, right, bottom) boxes from each croppable photo: (boxes, N, S, S, 3)."""
+        cuts = []
+        for number, (photo, own_boxes) in enumerate(zip(self.photos, boxes, strict=True)):
+            if self.use_canvas and photo.croppable is photo.pixels:
+                pixels = self.canvas.pixels[number]
+            else:
+                pixels = torch.from_numpy(photo.croppable).to(self.device)
+            cuts.append(torch.stack([pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in own_boxes]))
+        return torch.stack(cuts, dim=1)
+
+    def run(self, stages: Mapping[str, Stage]) -> dict[str, Array]:
+        """Run stages in order, and bring what they wrote to the host."""
+        written = {}
+        with torch.inference_mode():
+            for stage in stages.values():
+                written.update(zip(stage.writes, stage(self), strict=True))
+                self.views.update(written)
+        return {view: tensor.cpu().numpy() for view, tensor in written.items()}

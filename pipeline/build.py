@@ -1,0 +1,180 @@
+"""Works out what a build or a rerun has to do, then does it."""
+
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rich.filesize import decimal
+
+from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.jobs import Job
+from foveal.pipeline.planning import Originals, plan_shards
+from foveal.pipeline.stages import STAGES, Stages
+from foveal.runtime.errors import FovealError, check_choice
+from foveal.runtime.files import check_folder_is_ours, exclusive
+from foveal.runtime.terminal import say
+from foveal.runtime.text import counted, first_few
+from foveal.shards.labels import Labels, Skip
+from foveal.shards.manifest import Manifest
+from foveal.shards.recipe import INGEST, Parameters
+from foveal.shards.store import MANIFEST_NAME, Store, open_shards
+
+Settings = Mapping[str, Parameters]
+
+
+@dataclass(frozen=True)
+class Build:
+    """The store as it should be, and the jobs that would make it so. Nothing is written yet."""
+
+    store: Store
+    jobs: list[Job]
+    labels: Labels | None = None
+
+    def stage_sizes(self) -> Counter[str]:
+        return sum((Counter(job.stage_sizes()) for job in self.jobs), Counter())
+
+    def run(self, device: str) -> None:
+        """The caller holds the store's lock."""
+        if not self.jobs:
+            self._save()
+            say("Every tar is up to date.")
+            return
+
+        # Only now, since torch and Dask take seconds to import.
+        from foveal.pipeline.cluster import workplaces
+        from foveal.pipeline.dispatch import run_jobs
+        from foveal.runtime.devices import find_devices
+
+        places = workplaces(find_devices(device))
+        self._check_space()
+        names = {name for job in self.jobs for name in job.unfinished}
+        for stage in self.jobs[0].stages.among(names).values():
+            stage.check_ready(use_canvas=places[0].use_canvas)
+        self._save()
+        say(
+            f"Building {', '.join(name for name in STAGES if name in names)} "
+            f"for {counted(len(self.jobs), 'shard')} on {places[0].device.type}."
+        )
+        run_jobs(self.jobs, places)
+
+    def _save(self) -> None:
+        self.store.save(self.labels)
+        for shard in self.store.every_shard:
+            if not shard.plan.ids:
+                shard.delete()
+
+    def _check_space(self) -> None:
+        needed = sum(job.growth() for job in self.jobs)
+        free = shutil.disk_usage(self.store.folder).free
+        if needed > free:
+            raise FovealError(
+                f"This needs about {decimal(needed)}, and the disk of {self.store.folder} has "
+                f"{decimal(free)} free. Free some space, or build less with --views or --limit."
+            )
+
+
+def plan_build(
+    source: Source, out: Path, views: Sequence[str] | None, settings: Settings, limit: int | None
+) -> Build:
+    earlier = open_shards(out).manifest if (out / MANIFEST_NAME).exists() else None
+    if earlier and earlier.dataset != source.dataset:
+        raise FovealError(
+            f"{out} holds shards of the data set {earlier.dataset}. Give --out another folder."
+        )
+    stages = Stages.configure(earlier.recipe.parameters if earlier else {}, settings)
+    recipe = stages.recipe
+    wanted = list(STAGES) if views is None else recipe.needed_for(views)
+
+    dataset = read_dataset(source)
+    if not dataset.labels:
+        raise nothing_stored(dataset.skipped)
+    for note in dataset.notes:
+        say(note)
+    originals = Originals.of(source.root, dataset)
+    plan = plan_shards(earlier.plan if earlier else [], originals, limit)
+    planned = {photo for shard in plan for photo in shard.ids}
+    labels = dataset.labels
+    if len(planned) < len(labels):
+        labels = labels.take([row for row, photo in enumerate(labels.ids) if photo in planned])
+    manifest = Manifest(
+        dataset=source.dataset,
+        scale=dataset.scale,
+        protocol=dataset.protocol,
+        recipe=recipe,
+        requested=_in_order(wanted, earlier.requested if earlier else []),
+        plan=plan,
+        skipped=dataset.skipped,
+        beyond_limit=len(dataset.labels) - len(labels),
+    )
+    store = Store(out, manifest)
+    return Build(store, _jobs(store, stages, wanted, originals), labels)
+
+
+def plan_rerun(store: Store, stage: str, settings: Settings) -> Build:
+    """One stage, the built stages that depend on it, and any input of theirs that is not fresh."""
+    check_choice("stage", stage, STAGES)
+    stages = Stages.configure(store.manifest.recipe.parameters, settings)
+    recipe = stages.recipe
+    affected = recipe.depending_on(stage)
+    if others := [name for name in settings if name not in affected]:
+        raise FovealError(f"Rerunning {stage} leaves {others[0]} alone, so it cannot set it.")
+    rerun = [name for name in affected if name == stage or name in store.manifest.requested]
+    wanted = recipe.needed_for(view for name in rerun for view in recipe.steps[name].writes)
+    requested = _in_order(wanted, store.manifest.requested)
+    store = Store(store.folder, replace(store.manifest, recipe=recipe, requested=requested))
+    return Build(store, _jobs(store, stages, wanted, originals=None))
+
+
+def build_shards(
+    source: Source,
+    out: Path,
+    *,
+    views: Sequence[str] | None = None,
+    settings: Settings | None = None,
+    limit: int | None = None,
+    device: str = "auto",
+) -> Store:
+    """Bring the store in `out` up to date with a data set."""
+    check_folder_is_ours(out, MANIFEST_NAME)
+    with exclusive(out):
+        build = plan_build(source, out, views, settings or {}, limit)
+        build.run(device)
+    return build.store
+
+
+def run_stage(folder: Path, stage: str, settings: Settings, device: str = "auto") -> Store:
+    """Rerun a stage from what the store holds, without the original files."""
+    open_shards(folder)  # Before the lock, which would leave its file in a wrong folder.
+    with exclusive(folder):
+        build = plan_rerun(open_shards(folder), stage, settings)
+        build.run(device)
+    return build.store
+
+
+def nothing_stored(skipped: list[Skip]) -> FovealError:
+    examples = first_few([f"{skip.file} ({skip.reason})" for skip in skipped])
+    return FovealError(f"No photo can be stored. Check --root and --labels. Skipped: {examples}.")
+
+
+def _in_order(*stage_lists: list[str]) -> list[str]:
+    return [name for name in STAGES if any(name in stages for stages in stage_lists)]
+
+
+def _jobs(store: Store, stages: Stages, wanted: list[str], originals: Originals | None) -> list[Job]:
+    jobs = []
+    for shard in store.shards:
+        unfinished = shard.unfinished(wanted)
+        if INGEST not in unfinished:
+            files = None
+        elif originals:
+            files = originals.only(shard.plan.ids)
+        else:
+            raise FovealError(
+                f"{shard.tar_path(INGEST)} has to be made from the original photos. Run the "
+                "store's `pipeline build-shards` command again, with any --set that you want."
+            )
+        if unfinished:
+            jobs.append(Job(shard, stages, unfinished, files))
+    return jobs

@@ -1,0 +1,124 @@
+"""The `pipeline` command. Each subcommand imports what it needs, so that --help answers at once."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from foveal.runtime.commands import (
+    PATH,
+    Commands,
+    comma_separated,
+    device_option,
+    json_option,
+    shards_option,
+)
+
+settings_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="STAGE.FIELD=VALUE",
+    help="Set a stage's parameter. The store remembers it; `status` lists them all.",
+)
+
+
+@click.group(cls=Commands)
+@click.version_option(package_name="foveal")
+def main() -> None:
+    """Turn rated photos into shards of views."""
+
+
+@main.command("build-shards")
+@click.option("--dataset", type=click.Choice(["ava", "photonet", "folder"]), required=True)
+@click.option("--root", type=PATH, help="The folder of photos.  [default: data/DATASET]")
+@click.option("--labels", type=PATH, help="The table of votes.  [default: found under --root]")
+@click.option("--out", type=PATH, help="The folder of shards.  [default: data/DATASET-shards]")
+@click.option("--views", callback=comma_separated, help="Only these, such as enhanced,crop0.")
+@settings_option
+@click.option("--limit", type=click.IntRange(min=1), help="Store at most this many photos.")
+@click.option("--dry-run", is_flag=True, help="Give the size on disk, and write nothing.")
+@device_option
+def build_shards(
+    dataset: str,
+    root: Path | None,
+    out: Path | None,
+    views: tuple[str, ...] | None,
+    settings: tuple[str, ...],
+    limit: int | None,
+    dry_run: bool,
+    device: str,
+    **table_options: Any,
+) -> None:
+    """Build every view that is missing or stale."""
+    from foveal.pipeline import build, report
+    from foveal.pipeline.datasets import Source
+    from foveal.pipeline.stages import parse_settings
+    from foveal.shards.status import status_of
+
+    source = Source(dataset, root or Path("data", dataset), **table_options)
+    out = out or Path("data", f"{dataset}-shards")
+    parsed = parse_settings(settings)
+    if dry_run:
+        report.show_estimate(build.plan_build(source, out, views, parsed, limit))
+        return
+    store = build.build_shards(source, out, views=views, settings=parsed, limit=limit, device=device)
+    status = status_of(store)
+    if not status.stored:
+        raise build.nothing_stored(status.skipped)
+    report.show_summary(status)
+
+
+@main.command("run-stage")
+@click.argument("stage")
+@shards_option
+@settings_option
+@device_option
+def run_stage(stage: str, shards: Path, settings: tuple[str, ...], device: str) -> None:
+    """Rerun one stage with new parameters, and what depends on it.
+
+    STAGE is resize, pad, center-crop, random-crops, spectral, fine-grained, interest or enhance.
+    The original photos are not needed.
+    """
+    from foveal.pipeline import build, report
+    from foveal.pipeline.stages import parse_settings
+    from foveal.shards.status import status_of
+
+    report.show_summary(status_of(build.run_stage(shards, stage, parse_settings(settings), device)))
+
+
+@main.command()
+@shards_option
+@json_option
+def status(shards: Path, as_json: bool) -> None:
+    """Show what is fresh, stale and skipped."""
+    from foveal.pipeline.report import show_status
+    from foveal.runtime.terminal import show_json
+    from foveal.shards import open_shards
+    from foveal.shards.status import status_of
+
+    found = status_of(open_shards(shards))
+    if as_json:
+        show_json(asdict(found))
+    else:
+        show_status(found)
+
+
+@main.command()
+@shards_option
+@json_option
+def verify(shards: Path, as_json: bool) -> None:
+    """Check every byte, and mark bad tars for the next build to repair."""
+    from foveal.runtime.terminal import show, show_json
+    from foveal.shards import open_shards, verify
+
+    checked, problems = verify.verify(open_shards(shards))
+    if as_json:
+        show_json({"checked": checked, "bad": problems})
+    else:
+        for path, problem in problems.items():
+            show(f"{path}: {problem}")
+        show(f"{checked - len(problems):,} of {checked:,} tars are sound.")
+    if problems:
+        raise click.ClickException("Some tars are bad. Build again to repair them.")

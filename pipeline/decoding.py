@@ -1,0 +1,117 @@
+"""Turns any photo that people have into upright 8-bit sRGB."""
+
+import io
+import struct
+from functools import lru_cache
+from importlib.util import find_spec
+from itertools import product
+from typing import BinaryIO
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+
+MAX_PIXELS = 500_000_000
+# Past this, a JPEG is decoded at a fraction of its size to spare memory.
+DRAFT_PIXELS = 64_000_000
+# Pillow's own limit would refuse the photos of a 200-megapixel phone.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+# No others: some of Pillow's formats start outside programs.
+FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"]
+HAS_HEIC = find_spec("pillow_heif") is not None
+if HAS_HEIC:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    FORMATS.append("HEIF")
+
+HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
+TOO_LARGE = f"over {MAX_PIXELS // 10**6} megapixels"
+DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, TypeError, IndexError, struct.error)
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Rejected(Exception):
+    """A photo that cannot be used. The message is a short reason, the same for all of its kind."""
+
+
+def open_image(file: BinaryIO, working_size: int) -> Image.Image:
+    """Decode a whole file, whose format is told by its content."""
+    start = file.read(12)
+    if not start:
+        raise Rejected("empty file")
+    try:
+        image = Image.open(file, formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Rejected(TOO_LARGE)
+        if image.width * image.height > DRAFT_PIXELS:
+            image.draft(None, (2 * working_size, 2 * working_size))
+        image.load()
+    except Image.DecompressionBombError:
+        raise Rejected(TOO_LARGE) from None
+    except UnidentifiedImageError:
+        if start[4:] in HEIC_BRANDS and not HAS_HEIC:
+            raise Rejected("HEIC needs `pip install pillow-heif`") from None
+        raise Rejected("not a photo") from None
+    except DECODER_ERRORS:
+        raise Rejected("truncated or corrupt") from None
+    return image
+
+
+def to_srgb(image: Image.Image) -> Image.Image:
+    """Apply the orientation and the colour profile, and put any transparency on white."""
+    profile = image.info.get("icc_profile")
+    if (turn := UPRIGHT.get(_orientation(image))) is not None:
+        image = image.transpose(turn)
+    if image.mode.startswith("I") or image.mode == "F":
+        # Pillow's own conversion clips these instead of scaling them.
+        levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 if image.mode == "F" else 1 / 257)
+        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+
+    alpha = None
+    mode = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    if image.has_transparency_data:
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    if image.mode != mode:
+        image = image.convert(mode)
+    if profile and (transform := _srgb_transform(profile, mode)):
+        image = transform.apply(image)
+    if image.mode != "RGB":
+        image = image.convert("RGB")
+    if alpha is not None:
+        image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
+    return image
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except DECODER_ERRORS:  # Broken metadata does not spoil a whole picture.
+        return 1
+
+
+@lru_cache(maxsize=32)
+def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
+    """None for a profile that is sRGB already, or is broken, which browsers ignore too."""
+    try:
+        transform = ImageCms.buildTransform(
+            ImageCms.getOpenProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB"), mode, "RGB"
+        )
+    except ImageCms.PyCMSError:
+        return None
+    if mode == "RGB":
+        colours = np.array([list(product(range(0, 256, 51), repeat=3))], np.uint8)
+        converted = np.asarray(transform.apply(Image.fromarray(colours)), int)
+        if np.abs(converted - colours).max() <= 1:
+            return None
+    return transform

@@ -1,0 +1,34 @@
+"""The unit of work and of retry: bringing one shard up to date."""
+
+from dataclasses import dataclass
+
+from foveal.pipeline.planning import Originals
+from foveal.pipeline.stages import Stages
+from foveal.shards.recipe import INGEST
+from foveal.shards.shard import Shard
+
+TAR_BYTES_PER_MEMBER = 768
+
+
+@dataclass(frozen=True)
+class Job:
+    shard: Shard
+    stages: Stages
+    unfinished: list[str]
+    originals: Originals | None  # Given when ingest is among the unfinished.
+    deadly: frozenset[str] = frozenset()  # Photos that kill the worker that decodes them.
+
+    def stage_sizes(self) -> dict[str, int]:
+        """About how many bytes each unfinished stage's tar will take."""
+        ids = self.shard.plan.ids
+        later = self.stages.among(self.unfinished)
+        sizes = {name: stage.bytes_per_photo * len(ids) for name, stage in later.items()}
+        if self.originals is None:
+            return sizes
+        stored = (self.stages.ingest.stored_size(self.originals.stamp(photo).size) for photo in ids)
+        return {INGEST: sum(stored) + TAR_BYTES_PER_MEMBER * len(ids), **sizes}
+
+    def growth(self) -> int:
+        """The same, less the tars that they replace."""
+        replaced = filter(None, map(self.shard.receipt, self.unfinished))
+        return sum(self.stage_sizes().values()) - sum(receipt.size for receipt in replaced)

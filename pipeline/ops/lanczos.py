@@ -1,0 +1,43 @@
+"""Pillow's Lanczos resize, for a whole canvas in two matrix products."""
+
+import torch
+from torch import Tensor
+
+from foveal.pipeline.ops.canvas import Canvas
+
+LOBES = 3
+# Pillow's weights are whole multiples of this. Their sums are exact in fp64, so we round as it does.
+WEIGHT_STEP = 2.0**-22
+
+
+def lanczos(canvas: Canvas, side: int, *, square: bool = False) -> Tensor:
+    """Resize each picture to (N, side, side, C) uint8; with `square`, centred on black first."""
+    count, height, width, channels = canvas.pixels.shape
+    spans_down, spans_across = canvas.heights, canvas.widths
+    if square:
+        spans_down = spans_across = torch.maximum(canvas.heights, canvas.widths)
+    longest = max(height, width)
+    across = _weights(canvas.widths, spans_across, side, longest)[..., :width]
+    down = _weights(canvas.heights, spans_down, side, longest)[..., :height]
+
+    rows = canvas.pixels.permute(0, 3, 1, 2).reshape(count, channels * height, width)
+    narrowed = _to_levels(rows.double() @ across.mT).view(count, channels, height, side)
+    return _to_levels(down[:, None] @ narrowed).permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+
+
+def _to_levels(values: Tensor) -> Tensor:
+    return values.add_(0.5).floor_().clamp_(0, 255)
+
+
+def _weights(lengths: Tensor, spans: Tensor, side: int, longest: int) -> Tensor:
+    """(N, side, longest): each source pixel's weight, for pictures centred in `spans` pixels."""
+    spans, margins = spans.view(-1, 1, 1), ((spans - lengths) // 2).view(-1, 1, 1)
+    sources = torch.arange(longest, device=spans.device)
+    scales = spans.double() / side
+    centres = (torch.arange(side, device=spans.device).view(-1, 1) + 0.5) * scales
+    distances = (sources + 0.5 - centres) / scales.clamp(min=1)
+    weights = distances.sinc() * (distances / LOBES).sinc()
+    weights *= (distances.abs() < LOBES) & (sources < spans)
+    weights = (weights / weights.sum(dim=2, keepdim=True) / WEIGHT_STEP).round() * WEIGHT_STEP
+    # Whatever wraps around meets the canvas's zeros.
+    return weights.gather(2, ((sources + margins) % longest).expand_as(weights))

@@ -1,0 +1,76 @@
+"""Where three random crops go, in bounded time, for a photo of any size.
+
+A crop's place is its top left corner, from (0, 0) to `room`. Two places are as far apart as the
+larger of their distances in x and in y.
+"""
+
+import random
+from bisect import bisect_left
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+Point = tuple[int, int]
+SHUFFLING_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The best that a photo of some size allows."""
+
+    name: str
+    gap: int  # Between any two random crops.
+    margin: int  # Between each of them and the centre crop.
+    arrangements: NDArray[np.int32]  # (n, 3, 2): one for each way of meeting both.
+
+
+def centre_of(room: Point) -> Point:
+    return room[0] // 2, room[1] // 2
+
+
+@lru_cache(maxsize=1024)
+def best_layout(room: Point, side: int, distance: int) -> Layout:
+    for name, gap in ("disjoint", max(side, distance)), ("apart", distance):
+        if len(arrangements := _arrangements(room, gap, distance)):
+            return Layout(name, gap, distance, arrangements)
+    too_wide = bisect_left(range(distance), True, key=lambda d: not len(_arrangements(room, d, d)))
+    widest = too_wide - 1
+    return Layout("spread", widest, widest, _arrangements(room, widest, widest))
+
+
+def place_crops(room: Point, layout: Layout, rng: random.Random) -> list[list[int]]:
+    """Start from an arrangement that fits, then slide each crop about within its free space."""
+    places = layout.arrangements[rng.randrange(len(layout.arrangements))].tolist()
+    rng.shuffle(places)
+    for _, place, axis in product(range(SHUFFLING_ROUNDS), places, (0, 1)):
+        obstacles = [(other, layout.gap) for other in places if other is not place]
+        low, high = 0, room[axis]
+        for other, clearance in [*obstacles, (centre_of(room), layout.margin)]:
+            if abs(other[1 - axis] - place[1 - axis]) >= clearance:
+                continue
+            if other[axis] < place[axis]:
+                low = max(low, other[axis] + clearance)
+            else:
+                high = min(high, other[axis] - clearance)
+        place[axis] = rng.randint(low, high)
+    return places
+
+
+def _arrangements(room: Point, gap: int, margin: int) -> NDArray[np.int32]:
+    """Every fitting arrangement whose crops are pushed as far up and left as they go.
+
+    A pushed crop rests on the edge, the centre crop or another crop, so few places need trying,
+    and if none of them fits then nothing does.
+    """
+    centre = centre_of(room)
+    rests = [
+        sorted({at for base in (0, middle + margin) for n in range(3) if (at := base + n * gap) <= end})
+        for middle, end in zip(centre, room, strict=True)
+    ]
+    points = np.array(list(product(*rests)), np.int32)
+    points = points[np.abs(points - centre).max(axis=1) >= margin]
+    clear = np.triu(np.abs(points[:, None] - points).max(axis=2) >= gap)
+    return points[np.argwhere(clear[:, :, None] & clear[:, None, :] & clear[None, :, :])]

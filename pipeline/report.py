@@ -1,0 +1,59 @@
+"""Tells users what a store holds, and what a build would do."""
+
+from collections import defaultdict
+
+from rich.filesize import decimal
+
+from foveal.pipeline.build import Build
+from foveal.runtime.terminal import show, show_table
+from foveal.runtime.text import counted, first_few
+from foveal.shards.shard import State
+from foveal.shards.status import Status
+
+
+def show_summary(status: Status) -> None:
+    counts = {"stored": status.stored, "skipped": len(status.skipped)}
+    unusual = {"not built yet": status.pending, "left out by --limit": status.beyond_limit}
+    counts |= {name: count for name, count in unusual.items() if count}
+    parts = ", ".join(f"{count:,} {name}" for name, count in counts.items())
+    size = decimal(sum(stage.bytes for stage in status.stages.values()))
+    show(f"Read {counted(status.read, 'row')}: {parts}. {size} of fresh tars.")
+
+    files_by_reason = defaultdict(list)
+    for skip in status.skipped:
+        files_by_reason[skip.reason].append(skip.file)
+    for reason, files in files_by_reason.items():
+        show(f"  skipped, {reason}: {len(files):,} ({first_few(files)})")
+    for name, stage in status.stages.items():
+        if stage.tally:
+            show(f"  {name}: " + ", ".join(f"{n:,} {word}" for word, n in stage.tally.items()))
+        if stage.shards[State.STALE]:
+            show(f"  {name}: stale in {counted(stage.shards[State.STALE], 'shard')}")
+
+
+def show_status(status: Status) -> None:
+    show(f"Data set {status.dataset}, with {status.scale}. Splits: {status.protocol}.")
+    show_table(
+        ["stage", *State, "size", "parameters"],
+        (
+            [
+                name,
+                *stage.shards.values(),
+                decimal(stage.bytes),
+                " ".join(f"{field}={value}" for field, value in stage.parameters.items()),
+            ]
+            for name, stage in status.stages.items()
+        ),
+    )
+    show_summary(status)
+
+
+def show_estimate(build: Build) -> None:
+    sizes = build.stage_sizes()
+    if sizes:
+        show_table(["stage", "size"], ([name, decimal(size)] for name, size in sizes.items()))
+    photos = sum(len(job.shard.plan.ids) for job in build.jobs)
+    show(
+        f"Would write about {decimal(sizes.total())} for {counted(photos, 'photo')} in "
+        f"{counted(len(build.jobs), 'shard')}, to {build.store.folder}."
+    )

@@ -1,0 +1,91 @@
+"""The only stage that reads users' files, and the only one that may reject a photo."""
+
+import hashlib
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from foveal.pipeline.decoding import Rejected, open_image, to_srgb
+from foveal.pipeline.stages.base import SIDE, require
+from foveal.shards.codec import Member, encode
+from foveal.shards.recipe import PHOTO
+
+EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
+
+
+@dataclass(frozen=True)
+class Photo:
+    """Upright 8-bit sRGB, at working size."""
+
+    pixels: NDArray[np.uint8]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the pixels alone, so a photo is known under any name and with any metadata."""
+        content = hashlib.sha256(str(self.pixels.shape).encode())
+        content.update(self.pixels.data)
+        return content.hexdigest()[:16]
+
+    @cached_property
+    def image(self) -> Image.Image:
+        return Image.fromarray(self.pixels)
+
+    @cached_property
+    def croppable(self) -> NDArray[np.uint8]:
+        """The pixels, scaled up if a crop would not fit in them."""
+        height, width, _ = self.pixels.shape
+        scale = SIDE / min(height, width)
+        if scale <= 1:
+            return self.pixels
+        size = round(width * scale), round(height * scale)
+        return np.array(self.image.resize(size, Image.Resampling.LANCZOS))
+
+
+@dataclass(frozen=True)
+class Ingest:
+    """Decodes a photo, and reduces it to the scale that crops and saliency see on AVA."""
+
+    reads: ClassVar[tuple[str, ...]] = ()
+    writes: ClassVar[tuple[str, ...]] = (PHOTO,)
+
+    working_size: int = 800
+
+    def __post_init__(self) -> None:
+        require(SIDE <= self.working_size <= 4096, f"ingest.working_size must be {SIDE} to 4096.")
+
+    def from_image(self, image: Image.Image) -> Photo:
+        image = to_srgb(image)
+        scale = self.working_size / max(image.size)
+        if scale < 1:
+            width, height = (max(1, round(length * scale)) for length in image.size)
+            image = image.resize((width, height), Image.Resampling.LANCZOS)
+        return Photo(np.array(image))
+
+    def from_file(self, path: Path) -> tuple[Photo, Member]:
+        """The photo, and the form in which it is stored: its own bytes, unless it was reduced."""
+        try:
+            with path.open("rb") as file:
+                image = open_image(file, self.working_size)
+                photo = self.from_image(image)
+                if max(image.size) > self.working_size:
+                    return photo, encode(photo.pixels)
+                file.seek(0)
+                kind = str(image.format)
+                return photo, Member(EXTENSIONS.get(kind, kind.lower()), file.read())
+        except FileNotFoundError:
+            raise Rejected("missing") from None
+        except OSError as error:
+            raise Rejected(f"unreadable ({error.strerror})") from None
+
+    def from_stored(self, content: bytes) -> Photo:
+        return self.from_image(open_image(io.BytesIO(content), self.working_size))
+
+    def stored_size(self, file_size: int) -> int:
+        """An estimate: a file larger than the reduced photo's PNG will have been reduced."""
+        return min(file_size, self.working_size**2 * 5 // 4)

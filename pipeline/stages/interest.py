@@ -1,0 +1,49 @@
+"""Where ResNet50 finds the evidence for its top class."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from foveal.pipeline.stages.base import Stage, require
+from foveal.runtime.errors import check_choice
+from foveal.runtime.weights import check_weights_name, weights_file
+
+if TYPE_CHECKING:
+    import torch
+
+    from foveal.pipeline.batch import Batch
+    from foveal.pipeline.ops.excitation import InterestMaps
+
+LAYERS = ("layer1", "layer2", "layer3", "layer4")
+
+
+@dataclass(frozen=True)
+class Interest(Stage):
+    reads = ("resized",)
+    writes = ("interest",)
+    bytes_per_photo = 2_000
+
+    layer: str = "layer3"
+    weights: str = "resnet50.tv_in1k"
+
+    def __post_init__(self) -> None:
+        check_choice("interest.layer", self.layer, LAYERS)
+        check_weights_name(self.weights)
+        require(self.weights.startswith("resnet50."), "interest.weights must be a timm resnet50.*.")
+
+    def __call__(self, batch: Batch) -> list[torch.Tensor]:
+        return [_network(self, batch.device)(batch.views["resized"])]
+
+    def check_ready(self, *, use_canvas: bool) -> None:
+        weights_file(self.weights)
+
+
+@lru_cache(maxsize=1)
+def _network(stage: Interest, device: torch.device) -> InterestMaps:
+    from safetensors.torch import load_file
+
+    from foveal.pipeline.ops.excitation import InterestMaps
+
+    return InterestMaps(load_file(weights_file(stage.weights)), stage.layer, device)

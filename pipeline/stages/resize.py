@@ -1,0 +1,51 @@
+"""The whole photo at the networks' size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from PIL import Image
+
+from foveal.pipeline.stages.base import SIDE, Stage
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from foveal.pipeline.batch import Batch
+
+
+@dataclass(frozen=True)
+class Resize(Stage):
+    """Warps the photo to a square."""
+
+    writes = ("resized",)
+
+    def __call__(self, batch: Batch) -> list[Tensor]:
+        from foveal.pipeline.ops.lanczos import lanczos
+
+        if batch.use_canvas:
+            return [lanczos(batch.canvas, SIDE)]
+        return [batch.stack_resized(photo.image for photo in batch.photos)]
+
+
+@dataclass(frozen=True)
+class Pad(Stage):
+    """Centres the photo on a black square, which keeps its shape."""
+
+    writes = ("padded",)
+    bytes_per_photo = 80_000
+
+    def __call__(self, batch: Batch) -> list[Tensor]:
+        from foveal.pipeline.ops.lanczos import lanczos
+
+        if batch.use_canvas:
+            return [lanczos(batch.canvas, SIDE, square=True)]
+        return [batch.stack_resized(_on_black_square(photo.image) for photo in batch.photos)]
+
+
+def _on_black_square(image: Image.Image) -> Image.Image:
+    side = max(image.size)
+    square = Image.new("RGB", (side, side))
+    square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
+    return square

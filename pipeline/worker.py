@@ -1,0 +1,131 @@
+"""Builds one shard: decodes each photo once, runs the unfinished stages and writes their tars.
+
+Threads decode ahead of the device and encode behind it. A job can run twice, or be killed at any
+point, without harm.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import torch
+
+from foveal.pipeline.batch import Batch, batch_size_for
+from foveal.pipeline.decoding import Rejected
+from foveal.pipeline.jobs import Job
+from foveal.pipeline.planning import Originals
+from foveal.pipeline.stages.base import Stage
+from foveal.pipeline.stages.ingest import Photo
+from foveal.runtime.threads import in_batches, map_ahead
+from foveal.shards.codec import Array, Member, decode, encode
+from foveal.shards.labels import Skip
+from foveal.shards.recipe import INGEST, PHOTO
+
+
+@dataclass(frozen=True)
+class Workplace:
+    device: torch.device
+    threads: int
+    use_canvas: bool
+
+
+@dataclass
+class Sample:
+    id: str
+    digest: str
+    photo: Photo | None = None
+    views: dict[str, Array] = field(default_factory=dict)
+    members: dict[str, Member] = field(default_factory=dict)
+
+
+def build_shard(job: Job, place: Workplace) -> None:
+    unfinished = job.shard.unfinished(job.unfinished)
+    if INGEST in unfinished and any(map(job.shard.receipt, job.stages.among(unfinished))):
+        # The files may only have been copied or touched. If so, the views that exist still hold.
+        _write_tars(job, [INGEST], place)
+        unfinished = job.shard.unfinished(unfinished)
+    if unfinished:
+        _write_tars(job, unfinished, place)
+
+
+def _write_tars(job: Job, names: list[str], place: Workplace) -> None:
+    stages = job.stages.among(names)
+    tallies: dict[str, Counter[str]] = {name: Counter() for name in stages}
+    with ExitStack() as stack:
+        # Ingest is entered last to be finished first: its receipt is what makes the others fresh.
+        drafts = {name: stack.enter_context(job.shard.write(name)) for name in reversed(names)}
+        if job.originals and INGEST in names:
+            samples = _ingest(job, job.originals, drafts[INGEST].skipped, place)
+        else:
+            samples = _load(job, stages, place)
+        computed = _compute(samples, stages, tallies, place)
+        for sample in map_ahead(_encode, computed, place.threads, 2 * batch_size_for(place.device)):
+            for draft in drafts.values():
+                draft.tar.add(sample.id, sample.digest, sample.members)
+        for name, tally in tallies.items():
+            drafts[name].tally.update(tally)
+
+
+def _ingest(job: Job, originals: Originals, skipped: list[Skip], place: Workplace) -> Iterator[Sample]:
+    def ingest(photo_id: str) -> Sample | Skip:
+        file = originals.files[photo_id]
+        if photo_id in job.deadly:
+            return Skip(photo_id, file, "kills the worker that decodes it")
+        try:
+            photo, member = job.stages.ingest.from_file(originals.root / file)
+        except Rejected as reason:
+            return Skip(photo_id, file, str(reason))
+        return Sample(photo_id, photo.digest, photo, members={PHOTO: member})
+
+    for result in map_ahead(ingest, job.shard.plan.ids, place.threads, batch_size_for(place.device)):
+        if isinstance(result, Skip):
+            skipped.append(result)
+        else:
+            yield result
+
+
+def _load(job: Job, stages: dict[str, Stage], place: Workplace) -> Iterator[Sample]:
+    """Read from finished tars just what the stages need and do not make themselves."""
+    shard, ingest = job.shard, job.stages.ingest
+    needed = {view for stage in stages.values() for view in stage.reads}
+    needed -= {view for stage in stages.values() for view in stage.writes}
+    tars = {view: shard.reader(shard.recipe.writer_of(view)) for view in needed}
+    index = shard.index(INGEST)
+
+    def load(position: int) -> Sample:
+        sample = Sample(index.ids[position], index.digests[position])
+        for view, tar in tars.items():
+            content = tar.read(view, position)
+            if view == PHOTO:
+                sample.photo = ingest.from_stored(content)
+            else:
+                sample.views[view] = decode(content)
+        return sample
+
+    return map_ahead(load, range(len(index.ids)), place.threads, batch_size_for(place.device))
+
+
+def _compute(
+    samples: Iterator[Sample],
+    stages: dict[str, Stage],
+    tallies: dict[str, Counter[str]],
+    place: Workplace,
+) -> Iterator[Sample]:
+    """Replace each sample's inputs with the views that the stages make of them."""
+    for group in in_batches(samples, batch_size_for(place.device)):
+        photos = [sample.photo for sample in group if sample.photo]
+        batch = Batch(photos, place.device, place.use_canvas)
+        for view in group[0].views:
+            batch.views[view] = batch.stack(sample.views[view] for sample in group)
+        written = batch.run(stages)
+        for name, stage in stages.items():
+            tallies[name].update(stage.outcomes(batch))
+        for row, sample in enumerate(group):
+            views = {view: arrays[row] for view, arrays in written.items()}
+            yield Sample(sample.id, sample.digest, views=views, members=sample.members)
+
+
+def _encode(sample: Sample) -> Sample:
+    sample.members.update((view, encode(array)) for view, array in sample.views.items())
+    return sample
