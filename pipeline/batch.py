@@ -20,7 +20,9 @@ GPU_BYTES_PER_PHOTO = 250_000_000  # With room to spare: 16 photos on a 4 GB car
 def batch_size_for(device: torch.device) -> int:
     if device.type == "cpu":
         return CPU_BATCH_SIZE
-    return min(64, max(4, torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_PHOTO))
+    return min(
+        64, max(4, torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_PHOTO)
+    )
 
 
 @dataclass
@@ -39,7 +41,9 @@ class Batch:
         return torch.from_numpy(np.stack(list(arrays))).to(self.device)
 
     def stack_resized(self, images: Iterable[Image.Image]) -> torch.Tensor:
-        return self.stack(np.asarray(image.resize((SIDE, SIDE), Image.Resampling.LANCZOS)) for image in images)
+        return self.stack(
+            np.asarray(image.resize((SIDE, SIDE), Image.Resampling.LANCZOS)) for image in images
+        )
 
     def windows(self, boxes: Sequence[Sequence[Sequence[int]]]) -> torch.Tensor:
         """Cut (left, top, right, bottom) boxes from each croppable photo: (boxes, N, S, S, 3)."""

@@ -162,7 +162,9 @@ def _in_order(*stage_lists: list[str]) -> list[str]:
     return [name for name in STAGES if any(name in stages for stages in stage_lists)]
 
 
-def _jobs(store: Store, stages: Stages, wanted: list[str], originals: Originals | None) -> list[Job]:
+def _jobs(
+    store: Store, stages: Stages, wanted: list[str], originals: Originals | None
+) -> list[Job]:
     jobs = []
     for shard in store.shards:
         unfinished = shard.unfinished(wanted)

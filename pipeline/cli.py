@@ -40,6 +40,15 @@ def main() -> None:
 @click.option("--limit", type=click.IntRange(min=1), help="Store at most this many photos.")
 @click.option("--dry-run", is_flag=True, help="Give the size on disk, and write nothing.")
 @device_option
+@click.option("--test-list", type=PATH, help="AVA's test ids.  [default: generic_test.jpgl]")
+@click.option("--scale", metavar="LOW-HIGH", help="The range of your own ratings, such as 1-5.")
+@click.option("--photo-column", help="The column that names each photo; on Photo.net, id or index.")
+@click.option("--label-column", help="The column of labels, or a histogram's columns with commas.")
+@click.option("--split-column", help="The column that holds train, val or test.")
+@click.option(
+    "--decimal", metavar="point|comma", help="The decimal mark, where 1,234 leaves doubt."
+)
+@click.option("--encoding", help="The table's encoding, if it is not UTF-8.")
 def build_shards(
     dataset: str,
     root: Path | None,
@@ -63,7 +72,9 @@ def build_shards(
     if dry_run:
         report.show_estimate(build.plan_build(source, out, views, parsed, limit))
         return
-    store = build.build_shards(source, out, views=views, settings=parsed, limit=limit, device=device)
+    store = build.build_shards(
+        source, out, views=views, settings=parsed, limit=limit, device=device
+    )
     status = status_of(store)
     if not status.stored:
         raise build.nothing_stored(status.skipped)

@@ -74,7 +74,9 @@ def to_srgb(image: Image.Image) -> Image.Image:
         image = image.transpose(turn)
     if image.mode.startswith("I") or image.mode == "F":
         # Pillow's own conversion clips these instead of scaling them.
-        levels = np.nan_to_num(np.asarray(image, np.float32)) * (255 if image.mode == "F" else 1 / 257)
+        levels = np.nan_to_num(np.asarray(image, np.float32)) * (
+            255 if image.mode == "F" else 1 / 257
+        )
         image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
 
     alpha = None
@@ -105,7 +107,10 @@ def _srgb_transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | N
     """None for a profile that is sRGB already, or is broken, which browsers ignore too."""
     try:
         transform = ImageCms.buildTransform(
-            ImageCms.getOpenProfile(io.BytesIO(profile)), ImageCms.createProfile("sRGB"), mode, "RGB"
+            ImageCms.getOpenProfile(io.BytesIO(profile)),
+            ImageCms.createProfile("sRGB"),
+            mode,
+            "RGB",
         )
     except ImageCms.PyCMSError:
         return None

@@ -40,7 +40,9 @@ def _without_deadly_photos(client: Client, job: Job) -> Job:
         warn(f"Shard {job.shard.number} keeps killing its worker. Trying its photos one by one.")
         for photo_id, file in originals.files.items():
             try:
-                client.submit(_decode, job.stages.ingest, originals.root / file, pure=False).result()
+                client.submit(
+                    _decode, job.stages.ingest, originals.root / file, pure=False
+                ).result()
             except KilledWorker:
                 deadly.add(photo_id)
     if not deadly:

@@ -67,7 +67,9 @@ def _arrangements(room: Point, gap: int, margin: int) -> NDArray[np.int32]:
     """
     centre = centre_of(room)
     rests = [
-        sorted({at for base in (0, middle + margin) for n in range(3) if (at := base + n * gap) <= end})
+        sorted(
+            {at for base in (0, middle + margin) for n in range(3) if (at := base + n * gap) <= end}
+        )
         for middle, end in zip(centre, room, strict=True)
     ]
     points = np.array(list(product(*rests)), np.int32)

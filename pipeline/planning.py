@@ -52,7 +52,9 @@ class Originals:
         return Stamp(facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, decodable)
 
 
-def plan_shards(earlier: list[ShardPlan], originals: Originals, limit: int | None) -> list[ShardPlan]:
+def plan_shards(
+    earlier: list[ShardPlan], originals: Originals, limit: int | None
+) -> list[ShardPlan]:
     """Keep each photo in its shard, and deal new ones to new shards, up to `limit` in all."""
     groups = [[photo for photo in plan.ids if photo in originals.files] for plan in earlier]
     kept = {photo for group in groups for photo in group}

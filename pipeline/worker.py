@@ -67,7 +67,9 @@ def _write_tars(job: Job, names: list[str], place: Workplace) -> None:
             drafts[name].tally.update(tally)
 
 
-def _ingest(job: Job, originals: Originals, skipped: list[Skip], place: Workplace) -> Iterator[Sample]:
+def _ingest(
+    job: Job, originals: Originals, skipped: list[Skip], place: Workplace
+) -> Iterator[Sample]:
     def ingest(photo_id: str) -> Sample | Skip:
         file = originals.files[photo_id]
         if photo_id in job.deadly:
@@ -78,7 +80,9 @@ def _ingest(job: Job, originals: Originals, skipped: list[Skip], place: Workplac
             return Skip(photo_id, file, str(reason))
         return Sample(photo_id, photo.digest, photo, members={PHOTO: member})
 
-    for result in map_ahead(ingest, job.shard.plan.ids, place.threads, batch_size_for(place.device)):
+    for result in map_ahead(
+        ingest, job.shard.plan.ids, place.threads, batch_size_for(place.device)
+    ):
         if isinstance(result, Skip):
             skipped.append(result)
         else:

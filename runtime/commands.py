@@ -33,7 +33,9 @@ class Commands(click.Group):
             ctx.exit(128 + signal.SIGINT)
 
 
-def comma_separated(_ctx: click.Context, _option: object, text: str | None) -> tuple[str, ...] | None:
+def comma_separated(
+    _ctx: click.Context, _option: object, text: str | None
+) -> tuple[str, ...] | None:
     return None if text is None else tuple(dict.fromkeys(part.strip() for part in text.split(",")))
 
 

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -12,6 +12,7 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.text import as_csv
 
 PARTIAL_SUFFIX = ".foveal-partial"
 LOCK_NAME = ".lock"
@@ -42,6 +43,10 @@ def write_if_changed(path: Path, content: bytes) -> None:
     if not path.exists() or path.read_bytes() != content:
         with atomic_write(path) as file:
             file.write(content)
+
+
+def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    write_if_changed(path, as_csv(rows).encode())
 
 
 def inside(folder: Path, name: str) -> Path:

@@ -1,9 +1,9 @@
 """Keeps users' text as text in terminals, shell commands and spreadsheets."""
 
 import csv
+import io
 import shlex
 from collections.abc import Iterable, Sequence
-from typing import TextIO
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -27,9 +27,11 @@ def first_few(names: Sequence[str], shown: int = 3) -> str:
     return ", ".join(names[:shown]) + rest
 
 
-def write_csv(file: TextIO, rows: Iterable[Iterable[object]]) -> None:
-    """Write rows, with an apostrophe before any text that a spreadsheet would run."""
-    csv.writer(file).writerows(map(_inert, row) for row in rows)
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Rows, with an apostrophe before any text that a spreadsheet would run."""
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
 
 
 def _inert(cell: object) -> object:

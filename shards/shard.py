@@ -64,7 +64,9 @@ class Shard:
         if receipt.recipe != self.recipe.digests[stage]:
             return State.STALE
         tar = self.tar_path(stage)
-        return State.FRESH if tar.is_file() and tar.stat().st_size == receipt.size else State.DAMAGED
+        return (
+            State.FRESH if tar.is_file() and tar.stat().st_size == receipt.size else State.DAMAGED
+        )
 
     def unfinished(self, stages: list[str]) -> list[str]:
         return [stage for stage in stages if self.state(stage) != State.FRESH]

@@ -73,7 +73,9 @@ class Bottleneck(nn.Module):
         self.third = Convolution(state, f"{name}.conv3", f"{name}.bn3")
         self.projection = None
         if f"{name}.downsample.0.weight" in state:
-            self.projection = Convolution(state, f"{name}.downsample.0", f"{name}.downsample.1", stride)
+            self.projection = Convolution(
+                state, f"{name}.downsample.0", f"{name}.downsample.1", stride
+            )
 
     def forward(self, inputs: Tensor) -> tuple[Tensor, Trace]:
         inputs = inputs.to(self.first.weight.dtype)

@@ -1,0 +1,131 @@
+"""A checkpoint holds tensors and plain values only, so opening a stranger's runs no code."""
+
+import io
+import json
+import os
+import pickle
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from foveal.runtime.errors import FovealError, check_format
+from foveal.runtime.files import atomic_write, inside
+from foveal.runtime.text import command
+from foveal.shards.recipe import Parameters
+from foveal.shards.store import Store
+from foveal.train.models import model_class
+from foveal.train.models.base import Model
+from foveal.train.settings import Settings
+from foveal.train.task import Task
+
+FORMAT_VERSION = 1
+BEST, LAST, SUMMARY = "best.pt", "last.pt", "run.json"
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a run is: enough to rebuild its model, make its inputs and read its outputs."""
+
+    settings: Settings
+    task: Task
+    views: list[str]
+    recipe: dict[str, Parameters]
+    dataset: str
+    protocol: str
+    photos: dict[str, int]
+    mean_target: list[float]
+    data_digest: str  # Of the training and validation photos, and their targets.
+    environment: dict[str, str]
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        views = fields["settings"]["views"]
+        settings = Settings(**{**fields["settings"], "views": views and tuple(views)})
+        return cls(**{**fields, "settings": settings, "task": Task.from_dict(fields["task"])})
+
+    def check_fits(self, store: Store) -> None:
+        """Refuse shards on which this run's figures would mean something else."""
+        scale, ours = store.manifest.scale, self.task.scale
+        if scale != ours:
+            hint = ""
+            if scale.kind == ours.kind == "score":
+                hint = f" If they are one scale, build with --scale {ours.ratings[0]:g}-{ours.ratings[-1]:g}."
+            raise FovealError(
+                f"The run was trained on {ours}, and {store.folder} has {scale}.{hint}"
+            )
+        mends = []
+        for stage, theirs in store.manifest.recipe.parameters_for(self.views).items():
+            wanted = self.recipe.get(stage, {})
+            changes = [f"--set={stage}.{k}={v}" for k, v in wanted.items() if theirs.get(k) != v]
+            if changes:
+                mends.append(
+                    command("pipeline", "run-stage", stage, "--shards", store.folder, *changes)
+                )
+        if mends:
+            raise FovealError(
+                f"{store.folder} was built with another recipe than the run. "
+                f"To bring it in line: {' && '.join(mends)}"
+            )
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    card: Card
+    weights: dict[str, torch.Tensor]
+    trained_on: list[str]  # Digests of the photos' pixels, and not their names.
+    validation_scores: list[float]
+    resume: dict[str, Any] | None = None  # The last checkpoint alone has this.
+
+    def save(self, path: Path) -> None:
+        digests = np.frombuffer(bytes.fromhex("".join(self.trained_on)), np.uint8)
+        content = {
+            **vars(self),
+            "format": FORMAT_VERSION,
+            "card": json.loads(json.dumps(asdict(self.card))),
+            "trained_on": torch.tensor(digests).view(len(self.trained_on), -1),
+        }
+        # Through memory, because torch hides a full disk behind an error of its own.
+        buffer = io.BytesIO()
+        torch.save(content, buffer)
+        with atomic_write(path) as file:
+            file.write(buffer.getbuffer())
+
+    @classmethod
+    def load(cls, run: str | os.PathLike[str]) -> Self:
+        """Open a checkpoint file, or a run's best one."""
+        path = Path(run)
+        if path.is_dir():
+            path = inside(path, BEST)
+        if not path.is_file():
+            raise FovealError(
+                f"There is no checkpoint at {path}. Give a folder that `train run` made."
+            )
+        try:
+            content = torch.load(path, map_location="cpu", weights_only=True)
+            check_format(path, content.pop("format"), FORMAT_VERSION)
+            content["card"] = Card.from_dict(content["card"])
+            content["trained_on"] = [row.tobytes().hex() for row in content["trained_on"].numpy()]
+            return cls(**content)
+        except PermissionError:
+            raise
+        except (
+            pickle.PickleError,
+            RuntimeError,
+            OSError,
+            EOFError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            ValueError,
+        ):
+            raise FovealError(f"{path} is damaged, or is not a Foveal checkpoint.") from None
+
+    def model(self, device: torch.device) -> Model:
+        settings = self.card.settings
+        model = model_class(settings)(settings, self.card.task.outputs)
+        model.load_state_dict(self.weights)
+        model.place(device)
+        return model

@@ -1,0 +1,116 @@
+"""The `train` command. Each subcommand imports what it needs, so that --help answers at once."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from foveal.runtime.commands import (
+    PATH,
+    Commands,
+    comma_separated,
+    device_option,
+    json_option,
+    shards_option,
+)
+from foveal.train.options import schedule_options, split_options
+from foveal.train.settings import Settings
+
+split_option = click.option(
+    "--split",
+    default="test",
+    callback=comma_separated,
+    help="train, val, test or all. Join several with commas.",
+)
+
+
+@click.group(cls=Commands)
+@click.version_option(package_name="foveal")
+def main() -> None:
+    """Train and evaluate aesthetics models on shards."""
+
+
+@main.command()
+@shards_option
+@click.option("--out", type=PATH, help="The run's folder.  [default: runs/MODEL]")
+@click.option(
+    "--model",
+    default=Settings.model,
+    help="ffven, ve-cnn, sdff, vgg16, random-vgg16, saliency-vgg16, single-column, "
+    "double-column or triple-column.",
+)
+@click.option("--backbone", help="For the column models: vgg19 (the default), vgg16 or alexnet.")
+@click.option("--tap", type=click.IntRange(1, 4), help="FF-VEN's shallow block.  [default: 3]")
+@click.option("--seed", type=click.IntRange(0, 2**32), default=Settings.seed)
+@schedule_options
+@split_options
+@device_option
+@click.option("--overwrite", is_flag=True, help="Replace the run in --out instead of resuming it.")
+@click.option(
+    "--save-every", type=click.FloatRange(min=0), default=60, help="Seconds between checkpoints."
+)
+def run(
+    shards: Path, out: Path | None, device: str, overwrite: bool, save_every: float, **chosen: Any
+) -> None:
+    """Train a model. The same command resumes a run that was stopped."""
+    from foveal.runtime.terminal import show
+    from foveal.runtime.text import command
+    from foveal.shards import open_shards
+
+    store, settings = open_shards(shards), Settings(**chosen)
+    out = out or Path("runs", settings.model)
+
+    from foveal.train.run import train
+
+    train(store, settings, out, device=device, overwrite=overwrite, save_seconds=save_every)
+    show(f"The run is in {out}. Next: {command('train', 'evaluate', out, '--shards', shards)}")
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@shards_option
+@split_option
+@click.option("--predictions", type=PATH, help="Write each photo's prediction to this CSV file.")
+@json_option
+@device_option
+def evaluate(
+    run: Path,
+    shards: Path,
+    split: tuple[str, ...],
+    predictions: Path | None,
+    as_json: bool,
+    device: str,
+) -> None:
+    """Measure RUN: a run's folder, for its best checkpoint, or a checkpoint file."""
+    from foveal.runtime.terminal import show_json
+    from foveal.shards import open_shards
+
+    store = open_shards(shards)
+    if predictions:
+        predictions.parent.mkdir(parents=True, exist_ok=True)
+
+    from foveal.train import evaluation, report
+
+    predicted = evaluation.predict(run, store, split, device)
+    if predictions:
+        report.write_predictions(predicted, predictions)
+    (show_json if as_json else report.show_evaluation)(evaluation.evaluate(predicted))
+
+
+@main.command()
+@click.argument("runs", type=PATH, nargs=2)
+@shards_option
+@split_option
+@json_option
+@device_option
+def compare(
+    runs: tuple[Path, Path], shards: Path, split: tuple[str, ...], as_json: bool, device: str
+) -> None:
+    """Say whether two RUNS differ by more than noise, on the same photos."""
+    from foveal.runtime.terminal import show_json
+    from foveal.shards import open_shards
+    from foveal.train import evaluation, report
+
+    store = open_shards(shards)
+    first, second = (evaluation.predict(run, store, split, device) for run in runs)
+    (show_json if as_json else report.show_comparison)(evaluation.compare(first, second))

@@ -1,0 +1,26 @@
+"""Warnings about results that should not be trusted."""
+
+from foveal.runtime.terminal import warn
+from foveal.runtime.text import counted, first_few
+from foveal.shards.labels import Floats
+from foveal.train.task import Task
+
+COLLAPSED_SPREAD = 0.002  # As a share of the range that predictions can take.
+FEWEST_TO_JUDGE = 3
+
+
+def warn_of_collapse(task: Task, scores: Floats) -> None:
+    span = 1 if task.is_classifier else task.scale.ratings[-1] - task.scale.ratings[0]
+    if len(scores) >= FEWEST_TO_JUDGE and scores.std() < COLLAPSED_SPREAD * span:
+        warn(
+            f"The model has collapsed to a constant: it gives every photo about {scores.mean():.2f}. "
+            "The likely cause is too high a learning rate (lower --lr), or too few steps to learn in."
+        )
+
+
+def warn_of_leaks(leaks: list[str]) -> None:
+    if leaks:
+        warn(
+            f"The training set holds the same picture as {counted(len(leaks), 'held-out photo')}, "
+            f"which flatters the results: {first_few(leaks, 10)}."
+        )

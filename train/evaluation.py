@@ -1,0 +1,146 @@
+"""Measures a trained run on shards, alone or against another run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from foveal.runtime.devices import find_devices, prepare
+from foveal.runtime.errors import FovealError, check_choice
+from foveal.shards.labels import Floats, Labels, Rows
+from foveal.shards.splits import SPLITS
+from foveal.shards.store import Store
+from foveal.train.checkpoint import Card, Checkpoint
+from foveal.train.data import Data
+from foveal.train.diagnoses import warn_of_collapse, warn_of_leaks
+from foveal.train.feed import Feed
+from foveal.train.metrics import (
+    HIGHER_IS_BETTER,
+    TITLES,
+    Metrics,
+    Outcomes,
+    bootstrap,
+    constant_answer,
+)
+from foveal.train.protocols import LEFT_OUT
+
+FEWEST_TO_COMPARE = 20
+
+
+@dataclass(frozen=True)
+class Predictions:
+    card: Card
+    protocol: str
+    labels: Labels
+    probabilities: Floats
+    leaks: list[str]
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self.card.task, self.labels, self.probabilities)
+
+    def constant(self) -> Metrics:
+        return constant_answer(self.card.task, self.labels, np.array(self.card.mean_target))
+
+    def slices(self) -> dict[str, Rows]:
+        """The photos in each third of the scale. On AVA these are the FF-VEN paper's slices."""
+        scale = self.card.task.scale
+        if scale.kind == "binary":
+            return {}
+        edges = np.linspace(scale.ratings[0], scale.ratings[-1], 4)
+        thirds = np.digitize(self.labels.scores, edges[1:-1])
+        return {
+            f"[{low:.3g}, {high:.3g}{']' if third == 2 else ')'}": np.flatnonzero(thirds == third)
+            for third, (low, high) in enumerate(pairwise(edges))
+        }
+
+
+def predict(
+    run: Path, store: Store, splits: Sequence[str], device_name: str = "auto"
+) -> Predictions:
+    for split in splits:
+        check_choice("split", split, (*SPLITS, "all"))
+    checkpoint = Checkpoint.load(run)
+    card = checkpoint.card
+    card.check_fits(store)
+    data = Data.of(store, card.views, card.settings)
+    rows = data.rows((*SPLITS, LEFT_OUT) if "all" in splits else splits, card.task)
+    if not len(rows):
+        raise FovealError(
+            f"{store.folder} has no photo to evaluate in the split {', '.join(splits)}. "
+            "Choose another --split, such as all."
+        )
+    device = find_devices(device_name)[0]
+    prepare(device)
+    probabilities = Feed(checkpoint.model(device), data.reader, device).predict(rows)
+    leaks = data.leaks(rows, set(checkpoint.trained_on))
+    warn_of_leaks(leaks)
+    warn_of_collapse(card.task, card.task.scores(probabilities))
+    return Predictions(card, data.protocol, data.labels.take(rows), probabilities, leaks)
+
+
+def evaluate(predictions: Predictions) -> dict[str, Any]:
+    """The metrics, with all that a reader needs to judge them."""
+    outcomes = predictions.outcomes
+    return {
+        "n": len(outcomes),
+        **outcomes.metrics(),
+        "intervals": bootstrap(outcomes.metrics, np.arange(len(outcomes))),
+        "constant": predictions.constant(),
+        "slices": {
+            name: {"n": len(rows), **outcomes.metrics(rows)}
+            for name, rows in predictions.slices().items()
+            if len(rows)
+        },
+        "model": predictions.card.settings.model,
+        "protocol": predictions.protocol,
+        "high": predictions.card.task.rule,
+        "also_in_training": predictions.leaks,
+    }
+
+
+def compare(first: Predictions, second: Predictions) -> dict[str, Any]:
+    """First minus second on the photos that they share, with both resampled together."""
+    if first.card.task.rule != second.card.task.rule:
+        raise FovealError(
+            f"One run calls a photo high for {first.card.task.rule} and the other for "
+            f"{second.card.task.rule}, so their figures do not compare."
+        )
+    shared, ours, theirs = np.intersect1d(first.labels.ids, second.labels.ids, return_indices=True)
+    if not len(shared):
+        raise FovealError("The two runs' protocols put no photo in this split for both of them.")
+
+    def differences(rows: Rows) -> Metrics:
+        a, b = first.outcomes.metrics(ours[rows]), second.outcomes.metrics(theirs[rows])
+        return {n: None if (x := a[n]) is None or (y := b[n]) is None else x - y for n in TITLES}
+
+    rows = np.arange(len(shared))
+    a, b = first.outcomes.metrics(ours), second.outcomes.metrics(theirs)
+    intervals = bootstrap(differences, rows)
+    return {
+        "n": len(shared),
+        "metrics": {
+            name: {
+                "first": a[name],
+                "second": b[name],
+                "difference": difference,
+                "interval": intervals[name],
+                "verdict": _verdict(name, intervals[name], len(shared)),
+            }
+            for name, difference in differences(rows).items()
+            if difference is not None
+        },
+    }
+
+
+def _verdict(metric: str, interval: tuple[float, float] | None, count: int) -> str:
+    if interval is None or count < FEWEST_TO_COMPARE:
+        return "too few photos to say"
+    low, high = interval
+    if low <= 0 <= high:
+        return "within noise"
+    return "first is better" if (low > 0) == (metric in HIGHER_IS_BETTER) else "second is better"

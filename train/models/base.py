@@ -1,0 +1,92 @@
+"""What the loop needs to know of any model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from foveal.runtime.devices import has_fast_bfloat16
+from foveal.train.settings import Settings
+
+# For each column, the inputs that it takes. Training draws one of them; evaluation averages.
+Columns = tuple[tuple[str, ...], ...]
+
+CROPS = ("crop0", "crop1", "crop2")
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    epochs: int
+    optimizer: str
+    lr: float
+    weight_decay: float
+    # What trains besides the head. With nothing here, features are computed once and kept.
+    unfrozen: Sequence[nn.Module] = ()
+
+
+class Model(nn.Module, ABC):
+    """Each column's picture becomes features, and the head turns them all into logits."""
+
+    columns: Columns
+    default_backbone: ClassVar[str]
+    options: ClassVar[tuple[str, ...]] = ()  # Which of `backbone`, `tap` and `views` it takes.
+    is_classifier: ClassVar[bool] = False
+    parents: ClassVar[tuple[str, ...]] = ()  # Models that are trained first, to start from.
+
+    head: nn.Module
+
+    def __init__(self, settings: Settings, outputs: int) -> None:
+        super().__init__()
+        self.backbone = settings.backbone or self.default_backbone
+        self.columns = self.columns_for(settings)
+
+    @classmethod
+    def columns_for(cls, settings: Settings) -> Columns:
+        """The model's own columns, unless --views gives one view to each."""
+        return tuple((view,) for view in settings.views) if settings.views else cls.columns
+
+    @property
+    def output_layer(self) -> nn.Linear:
+        return [layer for layer in self.head.modules() if isinstance(layer, nn.Linear)][-1]
+
+    @abstractmethod
+    def load_pretrained(self) -> None: ...
+
+    @abstractmethod
+    def phases(self) -> list[Phase]: ...
+
+    @abstractmethod
+    def encode(self, column: int, pictures: Tensor) -> Tensor:
+        """(N, 224, 224, 3) uint8 -> (N, features)."""
+
+    def warm_start(self, parents: Sequence["Model"]) -> None:
+        """Take over what the trained `parents` have learnt."""
+
+    def start_at(self, distribution: Tensor) -> None:
+        """Begin by predicting this for every photo, so that no early step goes on the average."""
+        with torch.no_grad():
+            self.output_layer.weight.zero_()
+            self.output_layer.bias.copy_(distribution.clamp(min=1e-4).log())
+
+    def features(self, column: int, pictures: Tensor) -> Tensor:
+        """`encode`, in bfloat16 where that is fast. The head and the loss stay in fp32."""
+        device = pictures.device
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
+            return self.encode(column, pictures).float()
+
+    def forward(self, features: Sequence[Tensor]) -> Tensor:
+        return self.head(torch.cat(list(features), dim=1))
+
+    def predict(self, features: Sequence[Sequence[Tensor]]) -> Tensor:
+        """Probabilities, averaged over every draw of one input for each column."""
+        return torch.stack([self(draw).softmax(dim=1) for draw in product(*features)]).mean(dim=0)
+
+    def place(self, device: torch.device) -> None:
+        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        # Also for training: without dropout or batch statistics, no result depends on its batch.
+        self.eval()

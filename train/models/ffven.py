@@ -1,0 +1,83 @@
+"""FF-VEN, and the ablations that take its filter or its fusion away."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from foveal.train.models.base import CROPS, Columns, Model, Phase
+from foveal.train.models.trunks import Trunk, standardised
+from foveal.train.settings import Settings
+
+GRID = 7
+DEFAULT_TAP = 3
+
+
+class Vgg16(Model):
+    """One VGG16 for every column, and its deep features into a linear head."""
+
+    columns: Columns = (("resized",),)
+    default_backbone = "vgg16"
+
+    def __init__(self, settings: Settings, outputs: int) -> None:
+        super().__init__(settings, outputs)
+        self.trunk = Trunk(self.backbone)
+        self.head = nn.Linear(len(self.columns) * self.trunk.widths[-1] * GRID**2, outputs)
+
+    def load_pretrained(self) -> None:
+        self.trunk.load_pretrained()
+
+    def phases(self) -> list[Phase]:
+        return [Phase("all", 10, "sgd", lr=1e-3, weight_decay=2e-4, unfrozen=[self.trunk])]
+
+    def encode(self, column: int, pictures: Tensor) -> Tensor:
+        return standardised(self.trunk(pictures)[-1])
+
+
+class VeCnn(Vgg16):
+    columns = (("enhanced",),)
+
+
+class RandomVgg16(Vgg16):
+    columns = (("resized",), CROPS)
+
+
+class SaliencyVgg16(Vgg16):
+    columns = (("resized",), ("resized*spectral",))
+
+
+class Fusion(nn.Module):
+    """Weighs the shallow and the deep features by two gates that look at both."""
+
+    def __init__(self, widths: list[int], outputs: int) -> None:
+        super().__init__()
+        self.widths = widths
+        self.gates = nn.Linear(sum(widths), len(widths))
+        self.output = nn.Linear(sum(widths) * GRID**2, outputs)
+
+    def forward(self, features: Tensor) -> Tensor:
+        maps = features.unflatten(1, (-1, GRID**2))
+        gates = self.gates(maps.mean(dim=2)).sigmoid()[..., None].split(1, dim=1)
+        branches = maps.split(self.widths, dim=1)
+        gated = [gate * branch for gate, branch in zip(gates, branches, strict=True)]
+        return self.output(torch.cat(gated, dim=1).flatten(1))
+
+
+class Sdff(Vgg16):
+    """Fuses the last block's features with those of the block that `tap` names."""
+
+    options = ("tap",)
+
+    def __init__(self, settings: Settings, outputs: int) -> None:
+        super().__init__(settings, outputs)
+        self.tap = settings.tap or DEFAULT_TAP
+        self.head = Fusion([self.trunk.widths[self.tap - 1], self.trunk.widths[-1]], outputs)
+
+    def encode(self, column: int, pictures: Tensor) -> Tensor:
+        maps = self.trunk(pictures)
+        shallow, deep = maps[self.tap - 1], maps[-1]
+        shallow = functional.max_pool2d(shallow, shallow.shape[-1] // GRID)
+        return torch.cat([standardised(shallow), standardised(deep)], dim=1)
+
+
+class FfVen(Sdff):
+    columns = (("enhanced",),)

@@ -1,0 +1,62 @@
+"""The multi-column CNNs: a trunk for each column, and nine dense layers that say low or high."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from foveal.train.models.base import CROPS, Columns, Model, Phase
+from foveal.train.models.trunks import Trunk, he_initialise, standardised
+from foveal.train.settings import Settings
+
+WHOLE = ("resized", "padded", "center")
+SALIENCY = ("spectral", "finegrained")
+HIDDEN_WIDTHS = (1024, 1024, 512, 512, 256, 256, 128, 64)
+
+
+class SingleColumn(Model):
+    columns: Columns = (WHOLE,)
+    default_backbone = "vgg19"
+    options = ("backbone",)
+    is_classifier = True
+
+    def __init__(self, settings: Settings, outputs: int) -> None:
+        super().__init__(settings, outputs)
+        self.trunks = [Trunk(self.backbone) for _ in self.columns]
+        self.column_trunks = nn.ModuleList(self.trunks)
+        widths = sum(trunk.widths[-1] for trunk in self.trunks), *HIDDEN_WIDTHS
+        hidden = (part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU()))
+        self.head = nn.Sequential(*hidden, nn.Linear(widths[-1], outputs)).apply(he_initialise)
+
+    def load_pretrained(self) -> None:
+        for trunk in self.trunks:
+            trunk.load_pretrained()
+
+    def warm_start(self, parents: Sequence[Model]) -> None:
+        """Columns take their trunks from the latest parent, and the new column from the single."""
+        single, latest = parents[0], parents[-1]
+        assert isinstance(single, SingleColumn) and isinstance(latest, SingleColumn)
+        for trunk, trained in zip(self.trunks, latest.trunks + single.trunks, strict=True):
+            trunk.load_state_dict(trained.state_dict())
+
+    def phases(self) -> list[Phase]:
+        if not self.trunks[0].is_pretrained and not self.parents:
+            return [Phase("all", 20, "adamw", lr=1e-4, weight_decay=0, unfrozen=self.trunks)]
+        last_blocks = [block for trunk in self.trunks for block in trunk.blocks[3:]]
+        return [
+            Phase("head", 20, "adamw", lr=1e-3, weight_decay=0),
+            Phase("fine-tune", 5, "adamw", lr=1e-5, weight_decay=0, unfrozen=last_blocks),
+        ]
+
+    def encode(self, column: int, pictures: Tensor) -> Tensor:
+        return standardised(self.trunks[column](pictures)[-1].float().mean(dim=(2, 3)))
+
+
+class DoubleColumn(SingleColumn):
+    columns = (WHOLE, CROPS)
+    parents = ("single-column",)
+
+
+class TripleColumn(SingleColumn):
+    columns = (WHOLE, CROPS, SALIENCY)
+    parents = ("single-column", "double-column")

@@ -1,0 +1,91 @@
+"""The convolutional parts of VGG and AlexNet, block by block."""
+
+from collections.abc import Sequence
+
+import torch
+from safetensors import safe_open
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.models import AlexNet, vgg
+
+from foveal.runtime.errors import check_choice
+from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD, weights_file
+
+VGG_LAYOUTS = {"vgg19": "E", "vgg16": "D"}
+BACKBONES = (*VGG_LAYOUTS, "alexnet")
+
+
+class Normalise(nn.Module):
+    """(N, H, W, 3) uint8 -> (N, 3, H, W) float, as the backbone saw its first training photos."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
+    ) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(mean))
+        self.register_buffer("std", 255 * torch.tensor(std))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return ((pictures.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+
+
+class Trunk(nn.Module):
+    """Five blocks: VGG's end at each pooling, and AlexNet's are its five convolutions."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        check_choice("backbone", name, BACKBONES)
+        self.name = name
+        self.normalise = Normalise()
+        if self.is_pretrained:
+            self.features = vgg.make_layers(vgg.cfgs[VGG_LAYOUTS[name]])
+            ends = [
+                n + 1 for n, layer in enumerate(self.features) if isinstance(layer, nn.MaxPool2d)
+            ]
+        else:
+            self.features = AlexNet().features
+            self.features.apply(he_initialise)
+            ends = [3, 6, 8, 10, 13]
+        self.blocks = [
+            self.features[start:end] for start, end in zip([0, *ends], ends, strict=False)
+        ]
+        self.widths = [
+            [layer.out_channels for layer in block if isinstance(layer, nn.Conv2d)][-1]
+            for block in self.blocks
+        ]
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.name in VGG_LAYOUTS
+
+    def load_pretrained(self) -> None:
+        if self.is_pretrained:
+            with safe_open(weights_file(f"{self.name}.tv_in1k"), "pt") as file:
+                names = self.features.state_dict()
+                self.features.load_state_dict({n: file.get_tensor(f"features.{n}") for n in names})
+
+    def forward(self, pictures: Tensor) -> list[Tensor]:
+        """The output of each block."""
+        maps = [self.normalise(pictures)]
+        for block in self.blocks:
+            maps.append(block(maps[-1]))
+        return maps[1:]
+
+
+def he_initialise(layer: nn.Module) -> None:
+    if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        nn.init.zeros_(layer.bias)
+
+
+def standardised(features: Tensor) -> Tensor:
+    """Each photo's features, flat, with mean 0 and variance 1.
+
+    VGG's shallow features are some 13 times as large as its deep ones. Left so, they often make
+    training collapse to a constant.
+    """
+    flat = features.flatten(1).float()
+    return functional.layer_norm(flat, flat.shape[1:])

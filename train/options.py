@@ -1,0 +1,55 @@
+"""Groups of options that fill in `Settings`, for every command that trains."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import click
+
+from foveal.train.settings import Settings
+
+Decorator = Callable[[Any], Any]
+
+COUNT = click.IntRange(min=1)
+RATE = click.FloatRange(min=0, min_open=True)
+
+
+def _together(*options: Decorator) -> Decorator:
+    return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
+
+
+schedule_options = _together(
+    click.option("--batch-size", type=COUNT, default=Settings.batch_size),
+    click.option("--epochs", type=COUNT, help="For each phase.  [default: the model's own]"),
+    click.option("--head-epochs", type=COUNT, help="For the phase with frozen trunks alone."),
+    click.option("--max-steps", type=COUNT, help="End each phase after this many steps."),
+    click.option("--lr", type=RATE, help="The learning rate while trunks train."),
+    click.option("--head-lr", type=RATE, help="The learning rate while trunks are frozen."),
+    click.option("--optimizer", type=click.Choice(["sgd", "adamw"])),
+    click.option(
+        "--momentum", type=click.FloatRange(0, 1), default=Settings.momentum, help="Of SGD."
+    ),
+    click.option("--weight-decay", type=click.FloatRange(min=0)),
+)
+
+split_options = _together(
+    click.option(
+        "--label-rule",
+        type=click.Choice(["mode", "mean"]),
+        help="High or low by the most-voted rating, or by the mean.  "
+        "[default: mode for column models on AVA's scale, else mean]",
+    ),
+    click.option(
+        "--threshold",
+        type=float,
+        help="A mean above this is high.  [default: 5 on AVA and Photo.net, else the median]",
+    ),
+    click.option(
+        "--protocol",
+        default=Settings.protocol,
+        help="store (the splits that the build made), ffven or photonet.",
+    ),
+    click.option("--fold", metavar="I/K", help="Cross-validate: test on fold I of K."),
+    click.option("--split-seed", default=Settings.split_seed, help="For --protocol and --fold."),
+    click.option("--max-variance", type=RATE, help="Leave out photos whose votes vary more."),
+)

@@ -1,0 +1,82 @@
+"""Evaluations as tables for people and as CSV."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from foveal.runtime.files import write_csv
+from foveal.runtime.terminal import show, show_table
+from foveal.runtime.text import counted
+from foveal.train.evaluation import Predictions
+from foveal.train.metrics import TITLES
+
+
+def figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def span(interval: Sequence[float] | None) -> str:
+    return "-" if interval is None else " to ".join(map(figure, interval))
+
+
+def show_evaluation(result: dict[str, Any]) -> None:
+    show(
+        f"{result['model']} on {counted(result['n'], 'photo')}. High is {result['high']}. "
+        f"Splits: {result['protocol']}."
+    )
+    names = [name for name in TITLES if result[name] is not None]
+    show_table(
+        ["metric", "value", "95% interval", "constant answer"],
+        (
+            [
+                TITLES[n],
+                figure(result[n]),
+                span(result["intervals"][n]),
+                figure(result["constant"][n]),
+            ]
+            for n in names
+        ),
+    )
+    if slices := result["slices"]:
+        show("")
+        show_table(
+            ["mean score", *slices],
+            [
+                ["Photos", *(part["n"] for part in slices.values())],
+                *([TITLES[n], *(figure(part[n]) for part in slices.values())] for n in names),
+            ],
+        )
+
+
+def show_comparison(result: dict[str, Any]) -> None:
+    show(
+        f"On the same {counted(result['n'], 'photo')}. The interval leaves out the noise of seeds."
+    )
+    show_table(
+        ["metric", "first", "second", "difference", "95% interval", "verdict"],
+        (
+            [
+                TITLES[name],
+                *(figure(row[key]) for key in ("first", "second", "difference")),
+                span(row["interval"]),
+                row["verdict"],
+            ]
+            for name, row in result["metrics"].items()
+        ),
+    )
+
+
+def write_predictions(predictions: Predictions, path: Path) -> None:
+    task, labels, outcomes = predictions.card.task, predictions.labels, predictions.outcomes
+    classes = ["low", "high"] if task.is_classifier else [f"{r:g}" for r in task.scale.ratings]
+    columns: dict[str, list[Any]] = {
+        "id": labels.ids,
+        "split": labels.splits,
+        "actual": outcomes.actual.round(6).tolist(),
+        "predicted": outcomes.predicted.round(6).tolist(),
+        "actual_high": outcomes.is_high.astype(int).tolist(),
+        "predicted_high": outcomes.called_high.astype(int).tolist(),
+    }
+    for name, probabilities in zip(classes, predictions.probabilities.T, strict=True):
+        columns[f"p_{name}"] = probabilities.round(6).tolist()
+    write_csv(path, [list(columns), *zip(*columns.values(), strict=True)])
