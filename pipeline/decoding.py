@@ -69,6 +69,7 @@ def open_image(file: BinaryIO, working_size: int) -> Image.Image:
 
 def to_srgb(image: Image.Image) -> Image.Image:
     """Apply the orientation and the colour profile, and put any transparency on white."""
+    image.load()  # First, because loading a TIFF turns it upright.
     profile = image.info.get("icc_profile")
     if (turn := UPRIGHT.get(_orientation(image))) is not None:
         image = image.transpose(turn)

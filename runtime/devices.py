@@ -44,7 +44,6 @@ def prepare(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.deterministic = True
-        torch.backends.cudnn.allow_tf32 = False  # What asks for fp32 gets it, as on a CPU.
     if platform.libc_ver()[0] == "glibc":
         # glibc hands each large tensor back to the kernel, and faults it in again a moment later.
         libc = ctypes.CDLL(None)

@@ -11,6 +11,10 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
+class WeightsUnavailable(FovealError):
+    pass
+
+
 def check_weights_name(name: str) -> None:
     # Names also come from strangers' manifests and checkpoints, and must not act as paths.
     if not re.fullmatch(r"\w[\w.-]*", name):
@@ -32,7 +36,7 @@ def weights_file(name: str) -> Path:
     try:
         return Path(cached if isinstance(cached, str) else hf_hub_download(*source))
     except Exception as error:  # The hub's versions raise unrelated network errors
-        raise FovealError(
+        raise WeightsUnavailable(
             f"Could not download the weights timm/{name} ({type(error).__name__}). Save "
             f"https://huggingface.co/timm/{name}/resolve/main/model.safetensors as "
             f"{name}.safetensors in a folder, and set {FOLDER_VARIABLE} to that folder."

@@ -81,11 +81,11 @@ def _read_labelled(source: Source, path: Path, files: list[str], notes: list[str
         ledger.read_votes(scale, label, source.decimal)
         if not source.label_column:
             _check_not_one_column_per_rater(ledger, label)
-        ledger.skip_unusable("no votes")
+        ledger.skip_unusable("no votes", repeats_may_differ=False)
     else:
         scale = _read_scores(ledger, label[0], given, source.decimal)
         ledger.votes = np.zeros((len(ledger.ids), len(scale.ratings)))
-        ledger.skip_unusable("no label")
+        ledger.skip_unusable("no label", repeats_may_differ=False)
     used = first_few([repr(table.header[column]) for column in label])
     ledger.notes[:0] = [*notes, f"Read {used} as {scale}."]
 

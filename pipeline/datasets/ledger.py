@@ -36,7 +36,9 @@ class Ledger:
             return
         for row in np.flatnonzero(mask).tolist():
             name = self.ids[row]
-            place = name + suffix if name and suffix is not None else self.table.place(row)
+            # Without the table's folder, since skips are kept in a store that may be passed on.
+            line = self.table.place(row).removeprefix(f"{self.table.path.parent}/")
+            place = name + suffix if name and suffix is not None else line
             self.skipped.append(Skip(name, place, reason))
         kept = (~mask).tolist()
         self.ids, self.files = list(compress(self.ids, kept)), list(compress(self.files, kept))
@@ -76,18 +78,21 @@ class Ledger:
     def read_votes(self, scale: Scale, columns: Sequence[int], decimal: str | None) -> None:
         self.count_votes(scale, columns, read_numbers(self.table, columns, decimal))
 
-    def skip_unusable(self, reason: str) -> None:
+    def skip_unusable(self, reason: str, *, repeats_may_differ: bool = True) -> None:
         """Skip rows with no score, then all but the first row of each photo."""
         self.skip(np.isnan(self.scores), reason)
-        if len(set(self.ids)) < len(self.ids):
-            firsts: dict[str, int] = {}
-            first_rows = np.array([firsts.setdefault(id_, n) for n, id_ in enumerate(self.ids)])
-            if differing := int((self.scores != self.scores[first_rows]).sum()):
-                self.notes.append(
-                    f"Found {counted(differing, 'row')} with another label for a photo above. "
-                    "The first label is used, and rows are never averaged."
-                )
-            self.skip(first_rows != np.arange(len(self.ids)), "repeated id")
+        if len(set(self.ids)) == len(self.ids):
+            return
+        firsts: dict[str, int] = {}
+        first_rows = np.array([firsts.setdefault(id_, n) for n, id_ in enumerate(self.ids)])
+        differing = np.flatnonzero(self.scores != self.scores[first_rows])
+        if len(differing) and not repeats_may_differ:
+            row = differing[0]
+            raise FovealError(
+                f"{self.table.place(row)} gives {self.ids[row]!r} a second, different label. "
+                "Keep one row for each photo, with the mean or the counts of its votes."
+            )
+        self.skip(first_rows != np.arange(len(self.ids)), "repeated id")
 
     def close(self, scale: Scale, splits: list[str], protocol: str) -> Dataset:
         labels = Labels(self.ids, splits, self.scores, self.votes)

@@ -156,6 +156,8 @@ class InterestMaps:
         rounding_is_safe = layer in BFLOAT16_LAYERS and has_fast_bfloat16(device)
         self.fast = network(torch.bfloat16) if rounding_is_safe else None
 
+    # Left alone, a GPU would run fp32 convolutions in TF32.
+    @torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     def __call__(self, pictures: Tensor) -> Tensor:
         """(N, 224, 224, 3) uint8 -> (N, h, w) float32."""
         if self.fast is None:

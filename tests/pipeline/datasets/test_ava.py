@@ -67,9 +67,9 @@ def test_every_row_of_a_partial_copy_is_accounted_for(tmp_path):
     assert dataset.labels.ids == ["7"]
     assert {skip.reason: skip.file for skip in dataset.skipped} == {
         "missing": "5.jpg",
-        "repeated id": f"{tmp_path}/table.csv, line 3",
-        "no votes": f"{tmp_path}/table.csv, line 4",
-        "incomplete votes": f"{tmp_path}/table.csv, line 5",
+        "repeated id": "table.csv, line 3",
+        "no votes": "table.csv, line 4",
+        "incomplete votes": "table.csv, line 5",
     }
 
 

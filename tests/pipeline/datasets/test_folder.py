@@ -97,7 +97,7 @@ def test_names_as_people_write_them(tmp_path):
 def test_no_photo_gets_a_label_meant_for_another(tmp_path):
     root = tmp_path / "pics"
     touch(tmp_path, "secret.jpg", "pics/x/a.jpg", "pics/y/a.jpg", "pics/x/b.jpg", "pics/secret.jpg")
-    rows = f"a.jpg,1\nb.jpg,2\nx/b.jpg,3\n../secret.jpg,4\n{tmp_path}/secret.jpg,5\nx/b.jpg,1"
+    rows = f"a.jpg,1\nb.jpg,2\nx/b.jpg,3\n../secret.jpg,4\n{tmp_path}/secret.jpg,5\nx/b.jpg,3"
     dataset = read("folder", root, rows)
     assert scores(dataset) == {"x/b.jpg": 3}
     assert dict(reasons(dataset)) == {
@@ -107,7 +107,8 @@ def test_no_photo_gets_a_label_meant_for_another(tmp_path):
         f"{tmp_path}/secret.jpg": "outside the folder",
         "x/b.jpg": "repeated id",
     }
-    assert "The first label is used" in dataset.notes[-1]
+    with pytest.raises(FovealError, match=r"line 2 gives 'x/b\.jpg' a second, different label"):
+        read("folder", root, "x/b.jpg,1\nx/b.jpg,5")
     with pytest.raises(FovealError, match=r"'a\.jpg'.*fits 2 photos"):
         read("folder", root, "a.jpg,1")
 

@@ -27,7 +27,8 @@ def root(tmp_path_factory):
 def spreadsheets(draw):
     """Rows of (photo, score or None), and the text that some spreadsheet would save for them."""
     score = st.none() | st.integers(-9999, 9999).map(lambda hundredths: hundredths / 100)
-    rows = [("a.jpg", 1.5), *draw(st.lists(st.tuples(st.sampled_from([*PHOTOS, "x.jpg"]), score)))]
+    score_of = {name: draw(score) for name in [*PHOTOS, "x.jpg"]} | {"a.jpg": 1.5}
+    rows = [("a.jpg", 1.5), *draw(st.lists(st.sampled_from(list(score_of.items()))))]
     mark, case = draw(st.sampled_from(".,")), draw(st.sampled_from([str.upper, str.title]))
     order, margin = draw(st.sampled_from([1, -1])), draw(st.sampled_from([[], [""]]))
     grid = [[case("photo"), case("score")]]
