@@ -25,11 +25,15 @@ def batch_size_for(device: torch.device) -> int:
     )
 
 
+def prefers_canvas(device: torch.device) -> bool:
+    """A GPU takes all sizes at once, on a canvas. On a CPU, Pillow and OpenCV are faster."""
+    return device.type != "cpu"
+
+
 @dataclass
 class Batch:
     photos: Sequence[Photo]  # Empty when no stage at hand reads them.
     device: torch.device
-    # A GPU takes all sizes at once, on a canvas. On a CPU, Pillow and OpenCV are faster.
     use_canvas: bool
     views: dict[str, torch.Tensor] = field(default_factory=dict)
 
@@ -58,7 +62,7 @@ class Batch:
 
     def run(self, stages: Mapping[str, Stage]) -> dict[str, Array]:
         """Run stages in order, and bring what they wrote to the host."""
-        written = {}
+        written: dict[str, torch.Tensor] = {}
         with torch.inference_mode():
             for stage in stages.values():
                 written.update(zip(stage.writes, stage(self), strict=True))

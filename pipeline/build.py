@@ -94,6 +94,10 @@ def plan_build(
         say(note)
     originals = Originals.of(source.root, dataset)
     plan = plan_shards(earlier.plan if earlier else [], originals, limit)
+    if earlier and not any(shard.ids for shard in plan[: len(earlier.plan)]):
+        raise FovealError(
+            f"{out} holds other photos, which this build would delete. Give --out another folder."
+        )
     planned = {photo for shard in plan for photo in shard.ids}
     labels = dataset.labels
     if len(planned) < len(labels):

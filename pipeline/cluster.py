@@ -13,6 +13,7 @@ import psutil
 import torch
 from distributed import Client, LocalCluster, Status, get_worker
 
+from foveal.pipeline.batch import prefers_canvas
 from foveal.pipeline.jobs import Job
 from foveal.pipeline.worker import Workplace, build_shard
 from foveal.runtime.devices import prepare
@@ -34,7 +35,7 @@ def workplaces(devices: list[torch.device]) -> list[Workplace]:
     if devices[0].type == "cpu":
         devices = devices * max(1, min(cores, psutil.virtual_memory().total // WORKER_BYTES))
     threads = max(1, cores // len(devices))
-    return [Workplace(device, threads, use_canvas=device.type != "cpu") for device in devices]
+    return [Workplace(device, threads, prefers_canvas(device)) for device in devices]
 
 
 @contextmanager

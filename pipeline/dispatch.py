@@ -47,8 +47,8 @@ def _without_deadly_photos(client: Client, job: Job) -> Job:
                 deadly.add(photo_id)
     if not deadly:
         raise FovealError(
-            f"Workers keep dying on shard {job.shard.number}, and no photo is to blame. They may be "
-            "out of memory. What was finished is kept: free some and run the same command again."
+            f"Workers keep dying on shard {job.shard.number}, and no photo is to blame. They may "
+            "be out of memory. What was finished is kept: free some and run the same command again."
         )
     return replace(job, deadly=frozenset(deadly))
 

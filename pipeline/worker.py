@@ -75,7 +75,7 @@ def _ingest(
         if photo_id in job.deadly:
             return Skip(photo_id, file, "kills the worker that decodes it")
         try:
-            photo, member = job.stages.ingest.from_file(originals.root / file)
+            photo, member = job.stages.ingest.for_storing(originals.root / file)
         except Rejected as reason:
             return Skip(photo_id, file, str(reason))
         return Sample(photo_id, photo.digest, photo, members={PHOTO: member})

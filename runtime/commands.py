@@ -48,6 +48,7 @@ def _checked_device(_ctx: click.Context, _option: object, name: str) -> str:
 
 
 shards_option = click.option("--shards", type=PATH, required=True, help="The folder of shards.")
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option(
     "--device", default="auto", callback=_checked_device, help="auto, cpu, cuda or cuda:N."

@@ -8,6 +8,7 @@ import torch
 
 from foveal.runtime.errors import FovealError
 
+CPU = torch.device("cpu")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
@@ -18,7 +19,7 @@ def find_devices(name: str) -> list[torch.device]:
     gpu_count = 0 if name == "cpu" else torch.cuda.device_count() * torch.cuda.is_available()
     gpus = [torch.device("cuda", index) for index in range(gpu_count)]
     if name in ("auto", "cpu"):
-        return gpus or [torch.device("cpu")]
+        return gpus or [CPU]
     chosen = [gpu for gpu in gpus if name in ("cuda", str(gpu))]
     if not chosen:
         raise FovealError(

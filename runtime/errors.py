@@ -23,3 +23,9 @@ def check_format(what: object, found: int, supported: int) -> None:
             f"{what} has format version {found}, and this Foveal reads up to version {supported}. "
             "Upgrade Foveal to open it."
         )
+
+
+def missing_extra(feature: str, extra: str) -> FovealError:
+    return FovealError(
+        f"{feature} needs an extra. In Foveal's folder, run: pip install '.[{extra}]'"
+    )

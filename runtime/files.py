@@ -2,10 +2,9 @@
 
 import errno
 import os
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -50,11 +49,20 @@ def write_csv(path: Path, rows: Iterable[Iterable[object]]) -> None:
 
 
 def inside(folder: Path, name: str) -> Path:
-    """`folder / name`, unless a link or `..` would lead out of a folder that came from a stranger."""
+    """`folder / name`, unless a link would lead out of the folder, which may be a stranger's."""
     path = folder / name
     if not path.resolve().is_relative_to(folder.resolve()):
         raise FovealError(f"{path} leads outside {folder}, and Foveal does not follow it.")
     return path
+
+
+def check_may_write(path: Path, overwrite: bool) -> None:
+    """Refuse to replace a file unasked, and make its folder."""
+    if path.is_dir():
+        raise FovealError(f"{path} is a folder. Give the name of a file.")
+    if path.exists() and not overwrite:
+        raise FovealError(f"{path} exists. Give another name, or add --overwrite.")
+    path.parent.mkdir(parents=True, exist_ok=True)
 
 
 def check_folder_is_ours(folder: Path, marker: str) -> None:
@@ -74,7 +82,7 @@ def check_folder_is_ours(folder: Path, marker: str) -> None:
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
     """Hold a folder for writing. The system frees the lock when its process dies."""
-    is_new = not folder.exists()
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(inside(folder, LOCK_NAME), blocking=False)
     try:
@@ -88,8 +96,11 @@ def exclusive(folder: Path) -> Iterator[None]:
         yield
     finally:
         _remove_partial_files(folder)
-        if is_new and [entry.name for entry in folder.iterdir()] == [LOCK_NAME]:
-            shutil.rmtree(folder)  # A command that wrote nothing leaves nothing.
+        if made and [entry.name for entry in folder.iterdir()] == [LOCK_NAME]:
+            (folder / LOCK_NAME).unlink()  # A command that wrote nothing leaves nothing.
+            with suppress(OSError):
+                for path in made:
+                    path.rmdir()
         lock.release()
 
 

@@ -52,7 +52,7 @@ def decode(content: bytes) -> Array:
 
 
 def _png(picture: Array) -> bytes:
-    """Encoding bounds a GPU build, and one fixed filter with ISA-L is several times libpng's speed."""
+    """Encoding bounds a GPU build, and one fixed filter with ISA-L is far quicker than libpng."""
     height, width = picture.shape[:2]
     rows = picture.reshape(height, -1)
     filtered = np.full((height, 1 + rows.shape[1]), PNG_FILTER_UP, np.uint8)

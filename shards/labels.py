@@ -17,7 +17,7 @@ class Scale:
     """What a data set's labels mean.
 
     `ratings` are the bins of a distribution, in rising order: the ratings that people could give
-    (`votes`), even steps across the range of scores (`score`), or 0 for bad and 1 for good (`binary`).
+    (`votes`), even steps across a range (`score`), or 0 for bad and 1 for good (`binary`).
     """
 
     kind: Literal["votes", "score", "binary", "none"]

@@ -1,10 +1,21 @@
+import shutil
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import settings as hypothesis_settings
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
-settings.load_profile("seeded")
+from foveal.pipeline.build import build_shards
+from foveal.shards import open_shards
+from foveal.train.run import train
+from foveal.train.settings import Settings
+from tests.samples import rated_folder
+
+hypothesis_settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=50
+)
+hypothesis_settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +25,36 @@ def reference_data():
     if not folder.is_dir():
         pytest.skip(f"no reference data at {folder}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def source(tmp_path_factory):
+    splits = ("train", "val", "train", "test", "train")
+    return rated_folder(tmp_path_factory.mktemp("rated") / "photos", 20, splits=splits)
+
+
+@pytest.fixture(scope="session")
+def store(source, tmp_path_factory):
+    """Every view of `source`, in two shards. Tests that change it take `store_copy`."""
+    return build_shards(source, tmp_path_factory.mktemp("built") / "shards", device="cpu")
+
+
+@pytest.fixture
+def store_copy(store, tmp_path):
+    return open_shards(shutil.copytree(store.folder, tmp_path / "shards"))
+
+
+@pytest.fixture(scope="session")
+def trained(store, tmp_path_factory):
+    """Gives the folder of a model that has taken a few steps, training it on first use."""
+    runs = tmp_path_factory.mktemp("runs")
+
+    @cache
+    def folder_of(model):
+        settings = Settings(model, batch_size=4, max_steps=3 if model in ("ffven", "dinov2") else 1)
+        if model.endswith("-column"):
+            settings = replace(settings, backbone="alexnet")
+        train(store, settings, runs / model, device="cpu")
+        return runs / model
+
+    return folder_of

@@ -1,5 +1,6 @@
 """A checkpoint holds tensors and plain values only, so opening a stranger's runs no code."""
 
+import hashlib
 import io
 import json
 import os
@@ -52,7 +53,8 @@ class Card:
         if scale != ours:
             hint = ""
             if scale.kind == ours.kind == "score":
-                hint = f" If they are one scale, build with --scale {ours.ratings[0]:g}-{ours.ratings[-1]:g}."
+                span = f"{ours.ratings[0]:g}-{ours.ratings[-1]:g}"
+                hint = f" If they are one scale, build again with --scale {span}."
             raise FovealError(
                 f"The run was trained on {ours}, and {store.folder} has {scale}.{hint}"
             )
@@ -122,6 +124,13 @@ class Checkpoint:
             ValueError,
         ):
             raise FovealError(f"{path} is damaged, or is not a Foveal checkpoint.") from None
+
+    def digest(self) -> str:
+        """Tells these weights from any others."""
+        content = hashlib.sha256()
+        for tensor in self.weights.values():
+            content.update(tensor.cpu().contiguous().numpy().data)
+        return content.hexdigest()[:16]
 
     def model(self, device: torch.device) -> Model:
         settings = self.card.settings

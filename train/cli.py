@@ -11,17 +11,11 @@ from foveal.runtime.commands import (
     comma_separated,
     device_option,
     json_option,
+    overwrite_option,
     shards_option,
 )
-from foveal.train.options import schedule_options, split_options
+from foveal.train.options import protocol_options, schedule_options, split_option
 from foveal.train.settings import Settings
-
-split_option = click.option(
-    "--split",
-    default="test",
-    callback=comma_separated,
-    help="train, val, test or all. Join several with commas.",
-)
 
 
 @click.group(cls=Commands)
@@ -35,34 +29,57 @@ def main() -> None:
 @click.option("--out", type=PATH, help="The run's folder.  [default: runs/MODEL]")
 @click.option(
     "--model",
-    default=Settings.model,
-    help="ffven, ve-cnn, sdff, vgg16, random-vgg16, saliency-vgg16, single-column, "
-    "double-column or triple-column.",
+    help="ffven, ve-cnn, sdff, vgg16, random-vgg16, saliency-vgg16, single-column, double-column, "
+    "triple-column or dinov2.  [default: ffven]",
 )
-@click.option("--backbone", help="For the column models: vgg19 (the default), vgg16 or alexnet.")
+@click.option(
+    "--backbone",
+    help="For the column models: vgg19 (the default), vgg16 or alexnet. For dinov2: any in timm.",
+)
+@click.option("--views", callback=comma_separated, help="What dinov2 sees.  [default: resized]")
+@click.option("--init", type=PATH, help="Start from this earlier run, on any rating scale.")
 @click.option("--tap", type=click.IntRange(1, 4), help="FF-VEN's shallow block.  [default: 3]")
 @click.option("--seed", type=click.IntRange(0, 2**32), default=Settings.seed)
 @schedule_options
-@split_options
+@protocol_options
 @device_option
 @click.option("--overwrite", is_flag=True, help="Replace the run in --out instead of resuming it.")
 @click.option(
     "--save-every", type=click.FloatRange(min=0), default=60, help="Seconds between checkpoints."
 )
 def run(
-    shards: Path, out: Path | None, device: str, overwrite: bool, save_every: float, **chosen: Any
+    shards: Path,
+    out: Path | None,
+    init: Path | None,
+    device: str,
+    overwrite: bool,
+    save_every: float,
+    **options: Any,
 ) -> None:
     """Train a model. The same command resumes a run that was stopped."""
     from foveal.runtime.terminal import show
     from foveal.runtime.text import command
     from foveal.shards import open_shards
 
-    store, settings = open_shards(shards), Settings(**chosen)
+    store = open_shards(shards)
+
+    from foveal.train.checkpoint import Checkpoint
+    from foveal.train.run import starting_from, train
+
+    chosen = {name: value for name, value in options.items() if value is not None}
+    settings, earlier = Settings(**chosen), Checkpoint.load(init) if init else None
+    if earlier:
+        settings = starting_from(earlier, settings, chosen)
     out = out or Path("runs", settings.model)
-
-    from foveal.train.run import train
-
-    train(store, settings, out, device=device, overwrite=overwrite, save_seconds=save_every)
+    train(
+        store,
+        settings,
+        out,
+        device=device,
+        overwrite=overwrite,
+        save_seconds=save_every,
+        init=earlier,
+    )
     show(f"The run is in {out}. Next: {command('train', 'evaluate', out, '--shards', shards)}")
 
 
@@ -71,6 +88,7 @@ def run(
 @shards_option
 @split_option
 @click.option("--predictions", type=PATH, help="Write each photo's prediction to this CSV file.")
+@overwrite_option
 @json_option
 @device_option
 def evaluate(
@@ -78,16 +96,18 @@ def evaluate(
     shards: Path,
     split: tuple[str, ...],
     predictions: Path | None,
+    overwrite: bool,
     as_json: bool,
     device: str,
 ) -> None:
     """Measure RUN: a run's folder, for its best checkpoint, or a checkpoint file."""
+    from foveal.runtime.files import check_may_write
     from foveal.runtime.terminal import show_json
     from foveal.shards import open_shards
 
     store = open_shards(shards)
     if predictions:
-        predictions.parent.mkdir(parents=True, exist_ok=True)
+        check_may_write(predictions, overwrite)
 
     from foveal.train import evaluation, report
 

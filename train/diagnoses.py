@@ -10,11 +10,10 @@ FEWEST_TO_JUDGE = 3
 
 
 def warn_of_collapse(task: Task, scores: Floats) -> None:
-    span = 1 if task.is_classifier else task.scale.ratings[-1] - task.scale.ratings[0]
-    if len(scores) >= FEWEST_TO_JUDGE and scores.std() < COLLAPSED_SPREAD * span:
+    if len(scores) >= FEWEST_TO_JUDGE and scores.std() < COLLAPSED_SPREAD * task.score_range:
         warn(
-            f"The model has collapsed to a constant: it gives every photo about {scores.mean():.2f}. "
-            "The likely cause is too high a learning rate (lower --lr), or too few steps to learn in."
+            f"The model has collapsed to a constant, about {scores.mean():.2f} for every photo. "
+            "The likely cause is too high a learning rate (--lr), or too few steps to learn in."
         )
 
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError, check_choice
+from foveal.runtime.files import atomic_write
 from foveal.shards.labels import Floats, Labels, Rows
+from foveal.shards.recipe import digest
 from foveal.shards.splits import SPLITS
 from foveal.shards.store import Store
 from foveal.train.checkpoint import Card, Checkpoint
@@ -60,8 +62,13 @@ class Predictions:
 
 
 def predict(
-    run: Path, store: Store, splits: Sequence[str], device_name: str = "auto"
+    run: Path,
+    store: Store,
+    splits: Sequence[str],
+    device_name: str = "auto",
+    cache: Path | None = None,
 ) -> Predictions:
+    """With `cache`, the predictions are kept in that file until the weights or photos change."""
     for split in splits:
         check_choice("split", split, (*SPLITS, "all"))
     checkpoint = Checkpoint.load(run)
@@ -76,7 +83,15 @@ def predict(
         )
     device = find_devices(device_name)[0]
     prepare(device)
-    probabilities = Feed(checkpoint.model(device), data.reader, device).predict(rows)
+    key = digest([checkpoint.digest(), data.digests(rows)]) if cache else ""
+    kept = np.load(cache) if cache and cache.exists() else {}
+    if key in kept:
+        probabilities = kept[key]
+    else:
+        probabilities = Feed(checkpoint.model(device), data.reader, device).predict(rows)
+        if cache:
+            with atomic_write(cache) as file:
+                np.savez(file, allow_pickle=False, **{key: probabilities})
     leaks = data.leaks(rows, set(checkpoint.trained_on))
     warn_of_leaks(leaks)
     warn_of_collapse(card.task, card.task.scores(probabilities))

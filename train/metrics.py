@@ -100,7 +100,7 @@ class Outcomes:
 
 
 def constant_answer(task: Task, labels: Labels, distribution: Floats) -> Metrics:
-    """What needs no model: the training set's mean distribution, and these photos' commoner class."""
+    """With no model: the training set's mean distribution, and these photos' commoner class."""
     outcomes = Outcomes.of(task, labels, np.tile(distribution, (len(labels), 1)))
     share = float(outcomes.is_high.mean())
     return outcomes.metrics() | {"accuracy": max(share, 1 - share), "lcc": None, "srcc": None}

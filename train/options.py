@@ -1,4 +1,4 @@
-"""Groups of options that fill in `Settings`, for every command that trains."""
+"""Options for every command that trains or evaluates."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from foveal.runtime.commands import comma_separated
 from foveal.train.settings import Settings
 
 Decorator = Callable[[Any], Any]
@@ -32,7 +33,7 @@ schedule_options = _together(
     click.option("--weight-decay", type=click.FloatRange(min=0)),
 )
 
-split_options = _together(
+protocol_options = _together(
     click.option(
         "--label-rule",
         type=click.Choice(["mode", "mean"]),
@@ -52,4 +53,11 @@ split_options = _together(
     click.option("--fold", metavar="I/K", help="Cross-validate: test on fold I of K."),
     click.option("--split-seed", default=Settings.split_seed, help="For --protocol and --fold."),
     click.option("--max-variance", type=RATE, help="Leave out photos whose votes vary more."),
+)
+
+split_option = click.option(
+    "--split",
+    default="test",
+    callback=comma_separated,
+    help="train, val, test or all. Join several with commas.",
 )

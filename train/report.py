@@ -68,7 +68,6 @@ def show_comparison(result: dict[str, Any]) -> None:
 
 def write_predictions(predictions: Predictions, path: Path) -> None:
     task, labels, outcomes = predictions.card.task, predictions.labels, predictions.outcomes
-    classes = ["low", "high"] if task.is_classifier else [f"{r:g}" for r in task.scale.ratings]
     columns: dict[str, list[Any]] = {
         "id": labels.ids,
         "split": labels.splits,
@@ -77,6 +76,6 @@ def write_predictions(predictions: Predictions, path: Path) -> None:
         "actual_high": outcomes.is_high.astype(int).tolist(),
         "predicted_high": outcomes.called_high.astype(int).tolist(),
     }
-    for name, probabilities in zip(classes, predictions.probabilities.T, strict=True):
+    for name, probabilities in zip(task.output_names, predictions.probabilities.T, strict=True):
         columns[f"p_{name}"] = probabilities.round(6).tolist()
     write_csv(path, [list(columns), *zip(*columns.values(), strict=True)])

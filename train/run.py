@@ -2,6 +2,8 @@
 
 import platform
 import shutil
+from collections.abc import Collection
+from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from foveal.runtime.devices import describe, find_devices, has_fast_bfloat16, prepare
+from foveal.runtime.devices import CPU, describe, find_devices, has_fast_bfloat16, prepare
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import check_folder_is_ours, exclusive, inside
 from foveal.runtime.terminal import say
@@ -21,13 +23,15 @@ from foveal.train.data import Data
 from foveal.train.diagnoses import warn_of_collapse, warn_of_leaks
 from foveal.train.history import CURVES, LOG, Progress
 from foveal.train.inputs import views_of
-from foveal.train.loop import Trainer, write_summary
+from foveal.train.loop import Trainer
 from foveal.train.models import MODELS, model_class
 from foveal.train.models.base import Model
-from foveal.train.settings import Settings
+from foveal.train.record import Record, write_summary
+from foveal.train.settings import Settings, option_name
 from foveal.train.task import Task
 
 LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")
+ARCHITECTURE = ("model", "backbone", "tap", "views")
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,8 @@ class Run:
         totals = targets[rows["train"]].sum(axis=0)
         if task.is_classifier and not totals.all():
             raise FovealError(
-                f"Training needs both classes, and has {totals[0]:.0f} low and {totals[1]:.0f} high "
-                f"photos ({task.rule}). Choose another --threshold or --label-rule."
+                f"Training needs both classes, and has {totals[0]:.0f} low and {totals[1]:.0f} "
+                f"high photos ({task.rule}). Choose another --threshold or --label-rule."
             )
         used = [
             [data.digests(rows[s]), targets[rows[s]].round(9).tolist()] for s in ("train", "val")
@@ -105,11 +109,13 @@ def train(
     device: str = "auto",
     overwrite: bool = False,
     save_seconds: float = 60,
+    init: Checkpoint | None = None,
     parents: dict[str, Path] | None = None,
 ) -> None:
     """Train into `folder`, or finish the same run there.
 
-    The models that it starts from are runs of their own: in `parents`, else in subfolders.
+    It starts from `init`, else from its model's parents, which are runs of their own: in the
+    folders that `parents` gives, or in subfolders.
     """
     run = Run.plan(store, settings, device)
     card, model = run.card, run.model
@@ -119,11 +125,22 @@ def train(
         if is_finished(last):
             say(f"{folder} is already finished.")
             return
-        if not last:
+        if last:
+            say(f"Resuming {folder} from its last checkpoint.")
+            model.load_state_dict(last.weights)
+        elif init:
+            model.take_over(init.weights)
+        else:
             model.load_pretrained()
-            if overwrite:
-                _remove_run(folder)
+            # Classes are balanced in training, so a classifier starts undecided.
+            model.start_at(
+                torch.tensor([0.5, 0.5] if card.task.is_classifier else card.mean_target)
+            )
+        if overwrite:
+            _remove_run(folder)
+        if not last:
             write_summary(folder, card, Progress())
+        if model.parents and not (last or init):
             homes = parents or {name: inside(folder, name) for name in model.parents}
             for name in model.parents:
                 parent = replace(settings, model=name)
@@ -135,26 +152,32 @@ def train(
                     save_seconds=save_seconds,
                     parents=homes,
                 )
-            _initialise(model, card, [homes[name] for name in model.parents])
-
-        counts = ", ".join(f"{count:,} {split}" for split, count in card.photos.items())
-        say(f"Training {settings.model} on {run.device}. Photos: {counts} ({card.protocol}).")
-        data = run.data
-        trained_on = set(data.digests(data.rows(["train"], card.task)))
-        warn_of_leaks(data.leaks(data.rows(["val", "test"], card.task), trained_on))
-        prepare(run.device)
-        model.place(run.device)
-        trainer = Trainer(model, card, data, folder, run.device, save_seconds)
-        trainer.train(last)
-        warn_of_collapse(card.task, np.array(trainer.validation_scores))
+            model.warm_start([Checkpoint.load(homes[name]).model(CPU) for name in model.parents])
+        _fit(run, folder, last, save_seconds)
 
 
-def _initialise(model: Model, card: Card, parent_folders: list[Path]) -> None:
-    if parent_folders:
-        parents = [Checkpoint.load(folder) for folder in parent_folders]
-        model.warm_start([parent.model(torch.device("cpu")) for parent in parents])
-    # Classes are balanced in training, so a classifier starts undecided.
-    model.start_at(torch.tensor([0.5, 0.5] if card.task.is_classifier else card.mean_target))
+def _fit(run: Run, folder: Path, last: Checkpoint | None, save_seconds: float) -> None:
+    card, data = run.card, run.data
+    counts = ", ".join(f"{count:,} {split}" for split, count in card.photos.items())
+    say(f"Training {card.settings.model} on {run.device}. Photos: {counts} ({card.protocol}).")
+    trained_on = set(data.digests(data.rows(["train"], card.task)))
+    warn_of_leaks(data.leaks(data.rows(["val", "test"], card.task), trained_on))
+    prepare(run.device)
+    run.model.place(run.device)
+    with closing(Record(folder, card, data, last, save_seconds)) as record:
+        Trainer(run.model, data, record, run.device).train(
+            last.resume["optimizer"] if last and last.resume else None
+        )
+    warn_of_collapse(card.task, np.array(record.validation_scores))
+
+
+def starting_from(init: Checkpoint, settings: Settings, chosen: Collection[str]) -> Settings:
+    """`settings` with the earlier run's architecture, which no `chosen` option may contradict."""
+    architecture = {name: getattr(init.card.settings, name) for name in ARCHITECTURE}
+    for name in chosen:
+        if name in architecture and getattr(settings, name) != architecture[name]:
+            raise FovealError(f"--init decides {option_name(name)}, so leave that option out.")
+    return replace(settings, **architecture, init=init.digest())
 
 
 def _remove_run(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """What each step of a run sees and how it learns. It follows from the seed, so a run can resume."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,23 +33,45 @@ def phases_of(model: Model, settings: Settings) -> list[Phase]:
     return phases
 
 
-def start_phase(model: Model, phase: Phase, momentum: float) -> torch.optim.Optimizer:
-    """Freeze all but what this phase trains, and make its optimizer."""
-    model.requires_grad_(False)
-    for module in model.head, *phase.unfrozen:
-        module.requires_grad_(True)
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    if phase.optimizer == "sgd":
-        return torch.optim.SGD(trained, phase.lr, momentum, weight_decay=phase.weight_decay)
-    return torch.optim.AdamW(trained, phase.lr, weight_decay=phase.weight_decay, fused=True)
+class Learner:
+    """Freezes all but what a phase trains, and takes its steps."""
+
+    def __init__(
+        self, model: Model, phase: Phase, momentum: float, steps: int, state: dict[str, Any] | None
+    ) -> None:
+        model.requires_grad_(False)
+        for module in model.head, *phase.unfrozen:
+            module.requires_grad_(True)
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self._phase, self._steps = phase, steps
+        self._optimizer: torch.optim.Optimizer
+        if phase.optimizer == "sgd":
+            self._optimizer = torch.optim.SGD(
+                trained, phase.lr, momentum, weight_decay=phase.weight_decay
+            )
+        else:
+            self._optimizer = torch.optim.AdamW(
+                trained, phase.lr, weight_decay=phase.weight_decay, fused=True
+            )
+        if state:
+            self._optimizer.load_state_dict(state)
+
+    def learn(self, loss: torch.Tensor, step: int) -> None:
+        if self._phase.anneals:
+            self._optimizer.param_groups[0]["lr"] = self._phase.lr * (1 - step / self._steps)
+        self._optimizer.zero_grad()
+        loss.backward()
+        self._optimizer.step()
+
+    def state(self) -> dict[str, Any]:
+        return self._optimizer.state_dict()
 
 
 def epoch_steps(
-    reader: Reader, rows: Rows, columns: Columns, settings: Settings, phase: int, epoch: int
+    reader: Reader, rows: Rows, columns: Columns, batch_size: int, rng: np.random.Generator
 ) -> list[Step]:
-    """Every row once, in a new order and with new draws for each epoch."""
-    rng = np.random.default_rng([settings.seed, phase, epoch])
+    """Every row once, in a random order and with a random input for each column."""
     return [
         Step(batch, np.stack([rng.integers(len(column), size=len(batch)) for column in columns]))
-        for batch in split_rows(reader.shuffled(rows, rng), settings.batch_size)
+        for batch in split_rows(reader.shuffled(rows, rng), batch_size)
     ]

@@ -11,6 +11,7 @@ class Settings:
     backbone: str | None = None
     tap: int | None = None
     views: tuple[str, ...] | None = None
+    init: str | None = None  # A digest of the earlier run's weights, when this run starts from one.
 
     label_rule: str | None = None
     threshold: float | None = None

@@ -65,6 +65,14 @@ class Task:
         return 2 if self.is_classifier else len(self.scale.ratings)
 
     @property
+    def output_names(self) -> list[str]:
+        return ["low", "high"] if self.is_classifier else [f"{r:g}" for r in self.scale.ratings]
+
+    @property
+    def score_range(self) -> float:
+        return 1 if self.is_classifier else self.scale.ratings[-1] - self.scale.ratings[0]
+
+    @property
     def rule(self) -> str:
         if self.scale.kind == "binary":
             return "labelled good"
@@ -101,5 +109,5 @@ class Task:
 
 
 def most_voted(labels: Labels) -> NDArray[np.intp]:
-    """On AVA's scale, with ties to the lowest."""
+    """Counted from 1, with ties to the lowest."""
     return labels.votes.argmax(axis=1) + 1

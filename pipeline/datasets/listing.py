@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 from foveal.runtime.errors import FovealError
@@ -22,8 +23,11 @@ def is_photo(name: str) -> bool:
 
 
 def list_files(root: Path) -> Listing:
+    return dict(walk(root))
+
+
+def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
     """Leaves out hidden files, and Foveal's own stores and runs. Follows links to folders."""
-    listing: Listing = {}
     visited: set[Path] = set()
     # Links wait until last, so that a folder with two names is listed under its own.
     folders, links = deque([""]), deque[str]()
@@ -36,10 +40,9 @@ def list_files(root: Path) -> Listing:
         names, subfolders = _scan(folder)
         if prefix and any(marker in names for marker in FOVEAL_MARKERS):
             continue
-        listing[prefix] = names
+        yield prefix, names
         for name in subfolders:
             (links if (folder / name).is_symlink() else folders).append(f"{prefix}{name}/")
-    return listing
 
 
 def find_file(root: Path, listing: Listing, name: str) -> Path | None:

@@ -115,7 +115,7 @@ class Excitation(nn.Module):
                 stride = 2 if index == 0 and name != "layer1" else 1
                 side = self.below if name <= layer else self.above
                 side.append(Bottleneck(state, f"{name}.{index}", stride))
-        # Rounding in the stem and the first block causes about half of the error, so they stay fp32.
+        # Rounding in the stem and the first block causes half of the error, so they stay fp32.
         self.below[1:].to(dtype)
         self.above.to(dtype)
         self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN))
@@ -124,7 +124,7 @@ class Excitation(nn.Module):
         self.register_buffer("class_biases", state["fc.bias"].float())
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, 224, 224, 3) uint8 -> the (N, h, w) signal at the layer's output, and class logits."""
+        """(N, 224, 224, 3) uint8 -> the (N, h, w) signal at the layer's output, and logits."""
         features = ((pictures.float() - self.mean) / self.std).permute(0, 3, 1, 2)
         features = functional.max_pool2d(self.stem(features).relu_(), 3, stride=2, padding=1)
         for block in self.below:

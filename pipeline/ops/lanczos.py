@@ -6,7 +6,7 @@ from torch import Tensor
 from foveal.pipeline.ops.canvas import Canvas
 
 LOBES = 3
-# Pillow's weights are whole multiples of this. Their sums are exact in fp64, so we round as it does.
+# Pillow's weights are whole multiples of this. Sums of them are exact in fp64, as in Pillow.
 WEIGHT_STEP = 2.0**-22
 
 

@@ -2,10 +2,12 @@
 
 import hashlib
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import BinaryIO, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,21 +69,20 @@ class Ingest:
             image = image.resize((width, height), Image.Resampling.LANCZOS)
         return Photo(np.array(image))
 
-    def from_file(self, path: Path) -> tuple[Photo, Member]:
+    def from_file(self, path: Path) -> Photo:
+        with _opened(path) as file:
+            return self.from_image(open_image(file, self.working_size))
+
+    def for_storing(self, path: Path) -> tuple[Photo, Member]:
         """The photo, and the form in which it is stored: its own bytes, unless it was reduced."""
-        try:
-            with path.open("rb") as file:
-                image = open_image(file, self.working_size)
-                photo = self.from_image(image)
-                if max(image.size) > self.working_size:
-                    return photo, encode(photo.pixels)
-                file.seek(0)
-                kind = str(image.format)
-                return photo, Member(EXTENSIONS.get(kind, kind.lower()), file.read())
-        except FileNotFoundError:
-            raise Rejected("missing") from None
-        except OSError as error:
-            raise Rejected(f"unreadable ({error.strerror})") from None
+        with _opened(path) as file:
+            image = open_image(file, self.working_size)
+            photo = self.from_image(image)
+            if max(image.size) > self.working_size:
+                return photo, encode(photo.pixels)
+            file.seek(0)
+            kind = str(image.format)
+            return photo, Member(EXTENSIONS.get(kind, kind.lower()), file.read())
 
     def from_stored(self, content: bytes) -> Photo:
         return self.from_image(open_image(io.BytesIO(content), self.working_size))
@@ -89,3 +90,14 @@ class Ingest:
     def stored_size(self, file_size: int) -> int:
         """An estimate: a file larger than the reduced photo's PNG will have been reduced."""
         return min(file_size, self.working_size**2 * 5 // 4)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with path.open("rb") as file:
+            yield file
+    except FileNotFoundError:
+        raise Rejected("missing") from None
+    except OSError as error:
+        raise Rejected(f"unreadable ({error.strerror})") from None

@@ -2,6 +2,7 @@
 
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.train.models.base import Model
+from foveal.train.models.dinov2 import Dinov2
 from foveal.train.models.ffven import FfVen, RandomVgg16, SaliencyVgg16, Sdff, VeCnn, Vgg16
 from foveal.train.models.multicolumn import DoubleColumn, SingleColumn, TripleColumn
 from foveal.train.settings import Settings, option_name
@@ -16,6 +17,7 @@ MODELS: dict[str, type[Model]] = {
     "single-column": SingleColumn,
     "double-column": DoubleColumn,
     "triple-column": TripleColumn,
+    "dinov2": Dinov2,
 }
 
 

@@ -1,13 +1,14 @@
 """What the loop needs to know of any model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from foveal.runtime.devices import has_fast_bfloat16
 from foveal.train.settings import Settings
@@ -27,6 +28,7 @@ class Phase:
     weight_decay: float
     # What trains besides the head. With nothing here, features are computed once and kept.
     unfrozen: Sequence[nn.Module] = ()
+    anneals: bool = False  # The learning rate falls evenly to zero.
 
 
 class Model(nn.Module, ABC):
@@ -66,6 +68,22 @@ class Model(nn.Module, ABC):
 
     def warm_start(self, parents: Sequence["Model"]) -> None:
         """Take over what the trained `parents` have learnt."""
+
+    def calibrate(self, batches: Iterable[Sequence[Tensor]]) -> None:
+        """See some training photos' features before a frozen first phase."""
+
+    def take_over(self, weights: dict[str, Tensor]) -> None:
+        """Load an earlier run's weights, with its ratings stretched over this run's scale."""
+        weights = dict(weights)
+        layer = self.output_layer
+        for name, parameter in self.named_parameters():
+            if parameter is layer.weight or parameter is layer.bias:
+                by_rating = weights[name].reshape(len(weights[name]), -1).T[None]
+                stretched = functional.interpolate(
+                    by_rating, len(parameter), mode="linear", align_corners=True
+                )
+                weights[name] = stretched[0].T.reshape(parameter.shape)
+        self.load_state_dict(weights)
 
     def start_at(self, distribution: Tensor) -> None:
         """Begin by predicting this for every photo, so that no early step goes on the average."""

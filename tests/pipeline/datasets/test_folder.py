@@ -98,7 +98,7 @@ def test_no_photo_gets_a_label_meant_for_another(tmp_path):
     root = tmp_path / "pics"
     touch(tmp_path, "secret.jpg", "pics/x/a.jpg", "pics/y/a.jpg", "pics/x/b.jpg", "pics/secret.jpg")
     rows = f"a.jpg,1\nb.jpg,2\nx/b.jpg,3\n../secret.jpg,4\n{tmp_path}/secret.jpg,5\nx/b.jpg,3"
-    dataset = read("folder", root, rows)
+    dataset = read("folder", root, rows, scale="1-5")
     assert scores(dataset) == {"x/b.jpg": 3}
     assert dict(reasons(dataset)) == {
         "a.jpg": "ambiguous name",

@@ -1,0 +1,241 @@
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import webdataset
+
+from foveal.pipeline.build import build_shards, plan_build, run_stage
+from foveal.pipeline.datasets import Source
+from foveal.pipeline.planning import Originals, plan_shards
+from foveal.pipeline.worker import Workplace, build_shard
+from foveal.runtime.devices import CPU
+from foveal.runtime.errors import FovealError
+from foveal.shards import open_shards
+from foveal.shards.status import status_of
+from tests.samples import contents, gap, picture, rated_folder, run, times, touched
+
+PICTURES = ["resized", "padded", "center", "crop0", "crop1", "crop2", "enhanced"]
+MAPS = ["spectral", "finegrained"]
+
+
+def stages_of(tars):
+    return {name.split("/")[0] for name in tars}
+
+
+@pytest.mark.parametrize("count", [1, 17, 576, 70_000])
+def test_the_plan_deals_each_photo_once_and_only_appends(tmp_path, count):
+    def originals(numbers):
+        return Originals(tmp_path, {str(n): f"{n}.jpg" for n in numbers})
+
+    plan = plan_shards([], originals(range(count)), None)
+    assert sorted(int(photo) for shard in plan for photo in shard.ids) == list(range(count))
+    assert max(len(shard.ids) for shard in plan) <= 1000
+    assert len(plan) >= min(64, count / 16)
+    grown = plan_shards(plan, originals(range(count + 3, -1, -1)), count + 2)
+    assert grown[:-1] == plan and len(grown[-1].ids) == 2
+
+
+@pytest.mark.slow
+class TestBuilds:
+    def test_every_view_has_its_documented_form(self, store):
+        samples = list(store.samples([*PICTURES, *MAPS, "interest"]))
+        assert sorted(s["id"] for s in samples) == sorted(f"{n}.jpg" for n in range(20))
+        for sample in samples:
+            assert {(sample[v].shape, sample[v].dtype.name) for v in PICTURES} == {
+                ((224, 224, 3), "uint8")
+            }
+            assert {(sample[v].shape, sample[v].dtype.name) for v in MAPS} == {
+                ((224, 224), "uint8")
+            }
+            assert sample["interest"].shape == (14, 14)
+            assert sample["interest"].sum() == pytest.approx(1, abs=0.02)
+            assert sample["votes"].sum() == 13 + int(sample["id"].removesuffix(".jpg"))
+            assert 0 < gap(sample["enhanced"], sample["resized"]).mean() < 20
+
+    def test_stock_webdataset_finds_the_same_keys_in_every_tar(self, store):
+        keys = set()
+        for tar in store.folder.glob("*/00000.tar"):
+            samples = webdataset.WebDataset(str(tar), shardshuffle=False).decode("rgb8")
+            keys.add(tuple(sample["__key__"] for sample in samples))
+        assert [len(order) for order in keys] == [10]
+
+    def test_a_repeated_build_writes_nothing_and_imports_no_torch(self, source, store_copy):
+        before = times(store_copy.folder)
+        words = [
+            "build-shards",
+            "--dataset",
+            "folder",
+            "--root",
+            str(source.root),
+            "--out",
+            str(store_copy.folder),
+        ]
+        script = f"""
+import sys
+from foveal.pipeline.cli import main
+main({words}, standalone_mode=False)
+assert not {{"torch", "distributed"}} & set(sys.modules)
+"""
+        subprocess.run([sys.executable, "-c", script], check=True)
+        assert times(store_copy.folder) == before
+
+    def test_a_build_in_parts_gives_the_same_bytes_as_one_in_one_go(self, source, store, tmp_path):
+        part = build_shards(source, tmp_path, views=["enhanced"], device="cpu")
+        assert stages_of(contents(tmp_path, "*.tar")) == {"ingest", "resize", "interest", "enhance"}
+        with pytest.raises(FovealError, match="Run: pipeline run-stage random-crops --shards"):
+            part.samples(["crop1"])
+        before = times(tmp_path)
+        build_shards(source, tmp_path, device="cpu")
+        assert not stages_of(touched(before, tmp_path)) & {
+            "ingest",
+            "resize",
+            "interest",
+            "enhance",
+        }
+        assert contents(tmp_path) == contents(store.folder)
+
+    def test_a_rerun_touches_only_what_depends_on_it_and_a_build_keeps_it(self, source, store_copy):
+        folder, before = store_copy.folder, times(store_copy.folder)
+        run(
+            "pipeline",
+            "run-stage",
+            "interest",
+            "--shards",
+            folder,
+            "--set",
+            "interest.layer=layer4",
+        )
+        assert stages_of(touched(before, folder)) == {"interest", "enhance"}
+        assert next(open_shards(folder).samples(["interest"]))["interest"].shape == (7, 7)
+        assert plan_build(source, folder, None, {}, None).jobs == []
+
+    def test_enhance_reruns_without_photos_or_resnet_and_stops_an_open_reader(self, store_copy):
+        folder = store_copy.folder
+        reader = store_copy.reader(["enhanced"])
+        old = reader.read("enhanced", 0)
+        for tar in folder.glob("ingest/*.tar"):
+            tar.write_bytes(bytes(tar.stat().st_size))
+        before = times(folder)
+        store = run_stage(folder, "enhance", {"enhance": {"brightness": "40"}}, "cpu")
+        assert stages_of(touched(before, folder)) == {"enhance"}
+        assert store.reader(["enhanced"]).read("enhanced", 0).mean() > old.mean()
+        with pytest.raises(FovealError, match="rebuilt while it was being read"):
+            reader.read("enhanced", 0)
+
+    @pytest.mark.parametrize(
+        ("stage", "settings", "message"),
+        [
+            ("enhanse", {}, "did you mean enhance"),
+            ("enhance", {"interest": {"layer": "layer1"}}, "leaves interest alone"),
+            ("ingest", {"ingest": {"working_size": 400}}, "from the original photos"),
+        ],
+    )
+    def test_a_rerun_that_cannot_work_changes_nothing(self, store_copy, stage, settings, message):
+        before = times(store_copy.folder)
+        with pytest.raises(FovealError, match=message):
+            run_stage(store_copy.folder, stage, settings)
+        assert times(store_copy.folder) == before
+
+    def test_a_worker_with_a_gpus_code_and_threads_builds_the_same_views(
+        self, source, store, tmp_path
+    ):
+        views = ["padded", "crop2", "spectral"]
+        build = plan_build(source, tmp_path, views, {}, None)
+        build.store.save(build.labels)
+        for job in build.jobs:
+            build_shard(job, Workplace(CPU, threads=4, use_canvas=True))
+        for ours, theirs in zip(build.store.samples(views), store.samples(views), strict=True):
+            assert all(gap(ours[view], theirs[view]).mean() < 0.1 for view in views)
+
+    def test_a_dry_run_estimates_the_size_and_writes_nothing(self, source, store, tmp_path):
+        words = "--dataset", "folder", "--root", source.root, "--out", tmp_path / "new", "--dry-run"
+        assert "for 20 photos in 2 shards" in run("pipeline", "build-shards", *words).stdout
+        assert not (tmp_path / "new").exists()
+        estimate = plan_build(source, tmp_path, None, {}, None).stage_sizes().total()
+        assert 1 < estimate / sum(tar.stat().st_size for tar in store.folder.glob("*/*.tar")) < 3
+
+    def test_every_row_is_stored_skipped_or_beyond_the_limit(self, tmp_path):
+        source, out = rated_folder(tmp_path / "photos", 8, (64, 48)), tmp_path / "out"
+        (source.root / "0.jpg").unlink()
+        status = status_of(build_shards(source, out, views=["resized"], limit=2, device="cpu"))
+        assert (status.read, status.stored, status.beyond_limit) == (8, 2, 5)
+
+        (source.root / "1.jpg").write_bytes(b"")
+        (source.root / "2.jpg").write_bytes((source.root / "3.jpg").read_bytes()[:-100])
+        words = "--dataset", "folder", "--root", source.root, "--out", out, "--views", "resized"
+        summary = run("pipeline", "build-shards", *words).stdout
+        assert "Read 8 rows: 5 stored, 3 skipped" in summary
+        assert "skipped, empty file: 1 (1.jpg)" in summary
+        status = json.loads(run("pipeline", "status", "--shards", out, "--json").stdout)
+        assert {skip["file"]: skip["reason"] for skip in status["skipped"]} == {
+            "0.jpg": "missing",
+            "1.jpg": "empty file",
+            "2.jpg": "truncated or corrupt",
+        }
+        assert (
+            status["stages"]["resize"]["shards"]["fresh"]
+            == status["stages"]["pad"]["shards"]["missing"]
+            == 2
+        )
+        assert str(tmp_path) not in (out / "manifest.json").read_text()
+
+    def test_a_build_that_can_store_nothing_fails(self, tmp_path):
+        (tmp_path / "a.jpg").write_text("not a photo")
+        words = (
+            "--dataset",
+            "folder",
+            "--root",
+            tmp_path,
+            "--out",
+            tmp_path / "out",
+            "--views",
+            "resized",
+        )
+        assert "a.jpg (not a photo)" in run("pipeline", "build-shards", *words, ok=False).stderr
+
+    def test_changes_redo_only_their_shards_and_move_no_split(self, tmp_path):
+        root, out = tmp_path / "photos", tmp_path / "out"
+        root.mkdir()
+        scores = {f"{n}.jpg": 1 + n % 5 for n in range(64)}
+        for number in range(65):
+            picture(number, (48, 32)).save(root / f"{number}.jpg")
+
+        def build(root=root):
+            (root / "scores.csv").write_text(
+                "photo,score\n" + "".join(f"{k},{v}\n" for k, v in scores.items())
+            )
+            before = times(out) if out.exists() else {}
+            store = build_shards(Source("folder", root), out, views=["resized"], device="cpu")
+            return store, {s["id"]: s for s in store.samples(["resized"])}, touched(before, out)
+
+        store, old, _ = build()
+        relabelled, changed, removed = (shard.plan.ids[0] for shard in store.shards[:3])
+        scores |= {relabelled: 2.5, "64.jpg": 3}
+        picture(99, (48, 32)).save(root / changed)
+        (root / removed).unlink()
+        _, new, rebuilt = build()
+        assert rebuilt == {
+            f"{stage}/0000{n}.tar" for stage in ("ingest", "resize") for n in (1, 2, 4)
+        }
+        assert new.keys() ^ old.keys() == {removed, "64.jpg"}
+        assert (new[relabelled]["score"], new[relabelled]["votes"]) == (2.5, None)
+        assert not np.array_equal(new[changed]["resized"], old[changed]["resized"])
+        assert all(new[photo]["split"] == old[photo]["split"] for photo in new.keys() & old.keys())
+
+        copy = shutil.copytree(root, tmp_path / "copy", copy_function=shutil.copy)
+        assert stages_of(build(copy)[2]) == {"ingest"}
+
+    def test_a_store_is_not_replaced_by_another_data_set(self, source, store_copy, tmp_path):
+        other = rated_folder(tmp_path / "other", 2, (32, 32))
+        for number in range(2):
+            (other.root / f"{number}.jpg").rename(other.root / f"new {number}.jpg")
+        (other.root / "votes.csv").unlink()
+        before = times(store_copy.folder)
+        for wrong in replace(source, dataset="ava"), other:
+            with pytest.raises(FovealError, match="another folder"):
+                build_shards(wrong, store_copy.folder)
+        assert times(store_copy.folder) == before

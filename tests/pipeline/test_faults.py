@@ -1,0 +1,181 @@
+"""Each fault is caused for real, in a build that a user would have typed."""
+
+import json
+import os
+import resource
+import shutil
+import signal
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from foveal.shards import open_shards
+from foveal.shards.status import status_of
+from tests.samples import contents, kill, rated_folder, run, started, times, touched, wait_until
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    """The command, less its --out."""
+    source = rated_folder(tmp_path_factory.mktemp("faults") / "photos", 96, (400, 300))
+    views = "resized,crop0,finegrained"
+    return (
+        "pipeline",
+        "build-shards",
+        "--dataset=folder",
+        f"--root={source.root}",
+        f"--views={views}",
+        "--device=cpu",
+    )
+
+
+@pytest.fixture(scope="module")
+def clean(build, tmp_path_factory):
+    out = tmp_path_factory.mktemp("clean")
+    run(*build, "--out", out)
+    return out
+
+
+def workers(process):
+    found = []
+    for child in process.children():
+        with suppress(psutil.NoSuchProcess):
+            found += [child] * ("spawn_main" in " ".join(child.cmdline()))
+    return found
+
+
+def is_writing(out):
+    return any(out.glob("*/.*partial"))
+
+
+def all_gone(processes):
+    def is_gone(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return all(map(is_gone, processes))
+
+
+def test_a_build_killed_again_and_again_ends_as_a_clean_one(build, clean, tmp_path):
+    moments = [
+        lambda: (tmp_path / "manifest.json").exists(),
+        lambda: is_writing(tmp_path),
+        lambda: len(list(tmp_path.glob("*/*.receipt"))) > 9,
+    ]
+    for moment in moments:
+        with started(*build, "--out", tmp_path) as process:
+            wait_until(moment, process)
+            kill(process)
+    run(*build, "--out", tmp_path)
+    assert contents(tmp_path) == contents(clean)
+
+
+def test_workers_do_not_outlive_a_killed_build(build, tmp_path):
+    with started(*build, "--out", tmp_path) as process:
+        wait_until(lambda: is_writing(tmp_path), process)
+        children = process.children(recursive=True)
+        process.kill()
+        wait_until(lambda: all_gone(children))
+    assert children
+
+
+def test_a_build_outlives_a_worker_stays_on_loopback_and_refuses_a_second(build, clean, tmp_path):
+    with started(*build, "--out", tmp_path) as process:
+        wait_until(lambda: is_writing(tmp_path), process)
+        sockets = [s for p in [process, *workers(process)] for s in p.net_connections()]
+        assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+        workers(process)[0].kill()
+        process.suspend()
+        assert "Another Foveal command" in run(*build, "--out", tmp_path, ok=False).stderr
+        process.resume()
+        errors = process.communicate(timeout=300)[1]
+    assert process.returncode == 0 and "Traceback" not in errors, errors
+    assert contents(tmp_path) == contents(clean)
+
+
+def test_a_photo_that_kills_workers_is_named_and_skipped(tmp_path):
+    source = rated_folder(tmp_path / "photos", 3, (64, 48))
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "sys.addaudithook(lambda event, args: event == 'open' and str(args[0]).endswith('/1.jpg')"
+        " and os.kill(os.getpid(), 9))\n"
+    )
+    words = "--dataset=folder", "--root", source.root, "--out", tmp_path / "out", "--views=resized"
+    done = run("pipeline", "build-shards", *words, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert "2 stored, 1 skipped" in done.stdout
+    assert "kills the worker that decodes it: 1 (1.jpg)" in done.stdout
+
+
+@pytest.mark.parametrize("moment", ["starting", "writing"])
+def test_ctrl_c_stops_everything_quietly(build, tmp_path, moment):
+    with started(*build, "--out", tmp_path) as process:
+        wait_until(
+            lambda: workers(process) if moment == "starting" else is_writing(tmp_path), process
+        )
+        children = process.children(recursive=True)
+        os.killpg(process.pid, signal.SIGINT)
+        errors = process.communicate(timeout=300)[1]
+        wait_until(lambda: all_gone(children))
+    assert process.returncode == 130
+    assert errors.splitlines()[-1].startswith("Stopped.") and "Traceback" not in errors, errors
+    assert not is_writing(tmp_path)
+    assert status_of(open_shards(tmp_path)).pending
+
+
+def test_a_bad_tar_is_found_and_the_next_build_repairs_it_alone(build, clean, tmp_path):
+    out = shutil.copytree(clean, tmp_path / "out")
+    (out / "ingest/00000.tar").unlink()
+    os.truncate(out / "resize/00001.tar", 5000)
+    with (out / "random-crops/00002.tar").open("r+b") as file:
+        file.seek(9000)
+        file.write(b"rot")
+    found = json.loads(run("pipeline", "verify", "--shards", out, "--json", ok=False).stdout)
+    assert list(found["bad"].values()) == ["missing", "cut short", "altered"]
+    before = times(out)
+    run(*build, "--out", out)
+    assert {str(out / name) for name in touched(before, out)} == set(found["bad"])
+    assert contents(out) == contents(clean)
+    run("pipeline", "verify", "--shards", out)
+
+
+def test_a_write_that_finds_no_room_keeps_what_was_finished(build, clean, tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, 1_000_000))
+
+    out = shutil.copytree(clean, tmp_path / "out")
+    reseed = "--set=random-crops.seed=1"
+    done = run(*build, "--out", out, reseed, ok=False, preexec_fn=limit_file_size)
+    assert "No space left" in done.stderr.splitlines()[-1]
+    assert contents(out, "*.tar") == contents(clean, "*.tar") and not is_writing(out)
+    assert "stale in 6 shards" in run("pipeline", "status", "--shards", out).stdout
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    mount = ["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", tmp_path]
+    if subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("mounting a small disk needs root")
+    yield tmp_path
+    subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_a_full_disk_stops_the_build_early_or_when_it_fills(build, clean, small_disk):
+    out, filler = small_disk / "out", small_disk / "filler"
+    filler.write_bytes(bytes(60 * 2**20))
+    assert "This needs about" in run(*build, "--out", out, ok=False).stderr
+    filler.unlink()
+    with started(*build, "--out", out) as process:
+        wait_until(lambda: any(out.glob("*/*.receipt")), process)
+        with suppress(OSError):
+            filler.write_bytes(bytes(64 * 2**20))
+        errors = process.communicate(timeout=300)[1]
+    assert process.returncode == 1 and "No space left" in errors.splitlines()[-1], errors
+    assert "Traceback" not in errors
+    filler.unlink()
+    run(*build, "--out", out)
+    assert contents(out) == contents(clean)

@@ -1,0 +1,171 @@
+"""Every stage against its reference, both as a CPU runs it and as a GPU does."""
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from scipy import ndimage
+
+from foveal.pipeline.batch import Batch
+from foveal.pipeline.ops.adaptive_filter import adaptive_filter, spread_interest
+from foveal.pipeline.ops.excitation import Excitation, InterestMaps
+from foveal.pipeline.stages import Stages
+from foveal.pipeline.stages.ingest import Photo
+from foveal.runtime.devices import CPU
+from foveal.runtime.errors import FovealError
+from foveal.runtime.weights import weights_file
+from tests.samples import gap, picture
+
+SIZES = [(800, 533), (333, 500), (224, 224), (120, 90), (800, 161), (448, 672), (1, 1)]
+IMAGES = [picture(number, size) for number, size in enumerate(SIZES)]
+GEOMETRY = ["resize", "pad", "center-crop", "random-crops"]
+SALIENCY = ["spectral", "fine-grained"]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=needs_gpu)]
+
+
+def views_of(images, names, device=CPU, use_canvas=False, **settings):
+    photos = [Photo(np.array(image)) for image in images]
+    return Batch(photos, device, use_canvas).run(Stages.configure(settings).among(names))
+
+
+def lanczos(image, size=(224, 224)):
+    return image.resize(size, Image.Resampling.LANCZOS)
+
+
+@pytest.fixture(scope="module")
+def on_cpu():
+    return views_of(IMAGES, GEOMETRY + SALIENCY)
+
+
+@pytest.mark.parametrize("row", range(len(IMAGES)))
+def test_views_are_what_pillow_and_opencv_give(on_cpu, row):
+    image, views = IMAGES[row], {view: arrays[row] for view, arrays in on_cpu.items()}
+    np.testing.assert_array_equal(views["resized"], lanczos(image))
+    side = max(image.size)
+    left, top = (image.width - side + 1) // 2, (image.height - side + 1) // 2
+    np.testing.assert_array_equal(
+        views["padded"], lanczos(image.crop((left, top, left + side, top + side)))
+    )
+
+    large = lanczos(image, [round(n * max(1, 224 / min(image.size))) for n in image.size])
+    left, top = (large.width - 224) // 2, (large.height - 224) // 2
+    np.testing.assert_array_equal(views["center"], large.crop((left, top, left + 224, top + 224)))
+    for number, box in enumerate(views["boxes"]):
+        np.testing.assert_array_equal(views[f"crop{number}"], large.crop(box))
+
+    for view, name in ("spectral", "SpectralResidual"), ("finegrained", "FineGrained"):
+        detector = getattr(cv2.saliency, f"StaticSaliency{name}_create")()
+        saliency = np.nan_to_num(detector.computeSaliency(np.array(image)[..., ::-1].copy())[1])
+        assert gap(views[view], lanczos(Image.fromarray(np.uint8(saliency * 255)))).mean() <= 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_canvas_of_mixed_sizes_gives_the_same_views_without_opencv(on_cpu, device, monkeypatch):
+    monkeypatch.delattr(cv2, "saliency")
+    for view, arrays in views_of(IMAGES, GEOMETRY + SALIENCY, device, use_canvas=True).items():
+        assert (arrays.shape, arrays.dtype) == (on_cpu[view].shape, on_cpu[view].dtype)
+        if view in ("spectral", "finegrained"):
+            assert gap(arrays, on_cpu[view]).mean(axis=(1, 2)).max() < 0.1
+        else:
+            np.testing.assert_array_equal(arrays, on_cpu[view], err_msg=view)
+
+
+def test_the_wrong_opencv_wheel_is_explained(monkeypatch):
+    monkeypatch.delattr(cv2, "saliency")
+    stage = Stages.configure().later["spectral"]
+    stage.check_ready(use_canvas=True)
+    with pytest.raises(FovealError, match="another OpenCV wheel"):
+        stage.check_ready(use_canvas=False)
+
+
+def test_crops_depend_on_the_photo_and_the_seed_alone(on_cpu):
+    alone = views_of(IMAGES[:1], ["random-crops"])["boxes"][0]
+    last = views_of(IMAGES[::-1], ["random-crops"])["boxes"][-1]
+    reseeded = views_of(IMAGES[:1], ["random-crops"], **{"random-crops": {"seed": 1}})["boxes"][0]
+    assert alone.tolist() == last.tolist() == on_cpu["boxes"][0].tolist() != reseeded.tolist()
+
+
+@pytest.fixture(scope="module")
+def resnet():
+    return load_file(weights_file("resnet50.tv_in1k"))
+
+
+def error_of_peak(maps, expected):
+    return (
+        gap(maps.cpu(), expected).max(axis=(1, 2)) / np.max(np.asarray(expected), axis=(1, 2))
+    ).max()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("layer", ["layer1", "layer2", "layer3", "layer4"])
+def test_interest_maps_match_torchray(reference_data, resnet, layer, device):
+    reference = np.load(reference_data / "excitation/torchray.npz")
+    pictures = torch.from_numpy(reference["pixels"])
+    exact, logits = Excitation(resnet, layer)(pictures)
+    assert logits.argmax(dim=1).tolist() == reference["top_class"].tolist()
+    assert error_of_peak(exact, reference[layer]) < 0.002
+    maps = InterestMaps(resnet, layer, device)(pictures.to(device))
+    assert error_of_peak(maps, reference[layer]) < 0.03
+
+
+@pytest.mark.slow
+def test_interest_is_conserved_and_a_near_tie_is_settled_in_fp32(resnet, on_cpu):
+    pictures = torch.from_numpy(on_cpu["resized"][:2])
+    _, logits = Excitation(resnet, "layer3")(pictures)
+    (first, second), (_, runner_up) = logits[0].topk(2)
+    tied = resnet | {"fc.bias": resnet["fc.bias"].clone()}
+    tied["fc.bias"][runner_up] += first - second - 0.001
+    maps, exact = (
+        InterestMaps(tied, "layer3", CPU)(pictures),
+        Excitation(tied, "layer3")(pictures)[0],
+    )
+    assert error_of_peak(maps[:1], exact[:1]) < 1e-4
+    assert error_of_peak(maps, exact) < 0.03
+    np.testing.assert_allclose(exact.sum(dim=(1, 2)), 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_filter_matches_the_reference(reference_data, device):
+    reference = np.load(reference_data / "excitation/torchray.npz")
+    inputs = (torch.from_numpy(reference[name]).to(device) for name in ("pixels", "layer3"))
+    errors = gap(
+        adaptive_filter(*inputs, 8, 2).cpu(),
+        np.load(reference_data / "excitation/enhanced.npz")["enhanced"],
+    )
+    assert errors.max() <= 1 and errors.mean() < 0.01
+
+
+@pytest.mark.parametrize("neighbours", [4, 8])
+def test_the_filter_matches_its_equations_pixel_by_pixel(neighbours):
+    rng = np.random.default_rng(0)
+    pixels, raw = (
+        rng.integers(256, size=(20, 20, 3), dtype=np.uint8),
+        torch.tensor(rng.random((1, 5, 5), np.float32)),
+    )
+    interest = spread_interest(raw, 20)[0, 0].numpy()
+    threshold, expected = interest.mean(), pixels.astype(float)
+    laplace = ndimage.generate_binary_structure(2, neighbours // 4).astype(float)
+    laplace[1, 1] = -neighbours
+    for y, x in np.argwhere(np.pad(np.ones((12, 12)), 4)):
+        window, excess = (
+            pixels[y - 4 : y + 5, x - 4 : x + 5].T.astype(float),
+            interest[y, x] - threshold,
+        )
+        if excess >= 0:
+            detail = (window[:, 3:6, 3:6] * laplace).sum(axis=(1, 2))
+            expected[y, x] += -excess / (1 - threshold) * detail + 30 * excess
+        else:
+            expected[y, x] = ndimage.gaussian_filter(
+                window, -excess / threshold, radius=4, axes=(1, 2)
+            )[:, 4, 4]
+    found = adaptive_filter(torch.from_numpy(pixels)[None], raw, neighbours, brightness=30)[0]
+    assert gap(found, expected.clip(0, 255)).max() < 0.51
+
+
+def test_a_constant_interest_map_changes_nothing(on_cpu):
+    pictures = torch.from_numpy(on_cpu["resized"][:1])
+    assert adaptive_filter(pictures, torch.full((1, 14, 14), 1 / 196), 8, 2).equal(pictures)

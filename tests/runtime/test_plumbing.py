@@ -1,0 +1,67 @@
+import csv
+import io
+import shlex
+
+import huggingface_hub
+import pytest
+
+from foveal.runtime.errors import FovealError
+from foveal.runtime.files import atomic_write, exclusive, inside
+from foveal.runtime.terminal import say, show_table
+from foveal.runtime.text import as_csv, command
+from foveal.runtime.threads import map_ahead
+from foveal.runtime.weights import weights_file
+
+
+def test_names_stay_text_in_a_spreadsheet_and_numbers_stay_numbers():
+    (row,) = csv.reader(io.StringIO(as_csv([["=1+1.jpg", "@x", 'a,"b\n', "\udcff", -1.5]])))
+    assert row == ["'=1+1.jpg", "'@x", 'a,"b\n', "\\udcff", "-1.5"]
+
+
+def test_names_stay_text_in_a_terminal(capsys):
+    name = "[red]é :smile:\x1b[2J\n"
+    say(name)
+    show_table(["name"], [[name]])
+    for stream in capsys.readouterr():
+        assert "[red]é :smile:\\x1b[2J\\n" in stream
+
+
+def test_names_stay_text_in_a_suggested_command():
+    assert shlex.split(command("ls", "my shards; $(x)")) == ["ls", "my shards; $(x)"]
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path):
+    path = tmp_path / "file"
+    path.write_text("old")
+    with pytest.raises(ZeroDivisionError), atomic_write(path) as file:
+        file.write(b"new")
+        raise ZeroDivisionError
+    assert [entry.read_text() for entry in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_folder_has_one_writer_at_a_time(tmp_path):
+    with exclusive(tmp_path), pytest.raises(FovealError, match="Another"), exclusive(tmp_path):
+        pass
+
+
+def test_a_link_out_of_a_folder_is_not_followed(tmp_path):
+    (tmp_path / "store").mkdir()
+    (tmp_path / "store/link").symlink_to(tmp_path)
+    with pytest.raises(FovealError, match="leads outside"):
+        inside(tmp_path / "store", "link/secret")
+
+
+def test_threads_keep_the_order_and_stay_just_ahead():
+    numbers = iter(range(100))
+    squares = map_ahead(lambda n: n * n, numbers, threads=3, ahead=4)
+    assert [next(squares) for _ in range(3)] == [0, 1, 4]
+    assert next(numbers) == 7
+
+
+def test_weights_that_cannot_be_downloaded_can_come_from_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setenv("FOVEAL_WEIGHTS", str(tmp_path))
+    with pytest.raises(FovealError, match=r"timm/own\.tag.*own\.tag\.safetensors.*FOVEAL_WEIGHTS"):
+        weights_file("own.tag")
+    (tmp_path / "own.tag.safetensors").touch()
+    assert weights_file("own.tag") == tmp_path / "own.tag.safetensors"

@@ -1,0 +1,103 @@
+"""Small data sets, and ways to run the commands as users do."""
+
+import hashlib
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import psutil
+from PIL import Image
+from skimage import data
+
+from foveal.pipeline.datasets import Source
+
+BIN = Path(sys.executable).parent
+SIZES = [(640, 480), (300, 500), (224, 224), (120, 90), (800, 160), (1000, 750)]
+
+
+@cache
+def scenes():
+    return [
+        Image.fromarray(p) for p in (data.astronaut(), data.coffee(), data.chelsea(), data.rocket())
+    ]
+
+
+def picture(number, size=None):
+    """A different photo for each number."""
+    scene = scenes()[number % 4].rotate(7 * number)
+    return scene.resize(size or SIZES[number % len(SIZES)], Image.Resampling.BICUBIC)
+
+
+def rated_folder(root, count, size=None, splits=("train",)):
+    """Photos with synthetic votes from 1 to 5: the dark ones get low votes."""
+    root.mkdir(parents=True)
+    lines = ["photo,split,vote_1,vote_2,vote_3,vote_4,vote_5"]
+    for number in range(count):
+        dark = number // len(splits) % 2
+        picture(number, size).point(lambda v, d=dark: v // 4 if d else v).save(
+            root / f"{number}.jpg"
+        )
+        votes = f"9,{number + 1},2,1,0" if dark else f"0,1,2,{number + 1},9"
+        lines.append(f"{number}.jpg,{splits[number % len(splits)]},{votes}")
+    (root / "votes.csv").write_text("\n".join(lines) + "\n")
+    return Source("folder", root)
+
+
+def run(*words, ok=True, **options):
+    done = subprocess.run(
+        [BIN / words[0], *map(str, words[1:])], capture_output=True, text=True, **options
+    )
+    assert "Traceback" not in done.stderr, done.stderr
+    assert (done.returncode == 0) == ok, done.stderr
+    return done
+
+
+@contextmanager
+def started(*words, **options):
+    """A command in a process group of its own, which does not outlive the test."""
+    command = [BIN / words[0], *map(str, words[1:])]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with psutil.Popen(command, start_new_session=True, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            kill(process)
+
+
+def kill(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process is None or process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+
+
+def contents(folder, pattern="*"):
+    files = filter(Path.is_file, folder.rglob(pattern))
+    return {str(f.relative_to(folder)): hashlib.sha256(f.read_bytes()).hexdigest() for f in files}
+
+
+def times(folder):
+    return {
+        str(f.relative_to(folder)): f.stat().st_mtime_ns for f in folder.rglob("*") if f.is_file()
+    }
+
+
+def touched(before, folder):
+    """The stages' tars that have been written since `before = times(folder)`."""
+    return {n for n, time in times(folder).items() if n.endswith(".tar") and before.get(n) != time}
+
+
+def gap(first, second):
+    return np.abs(np.asarray(first, float) - np.asarray(second, float))

@@ -1,0 +1,147 @@
+"""The `foveal` command. Each subcommand imports what it needs, so that --help answers at once."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from foveal.runtime.commands import (
+    PATH,
+    Commands,
+    comma_separated,
+    device_option,
+    overwrite_option,
+    shards_option,
+)
+from foveal.train.options import COUNT, protocol_options, schedule_options, split_option
+
+
+@click.group(cls=Commands)
+@click.version_option(package_name="foveal")
+def main() -> None:
+    """Put aesthetics models to work. `pipeline` builds their shards, and `train` trains them."""
+
+
+@main.command()
+@click.option("--out", type=PATH, default="out/demo", help="The folder for all that it makes.")
+@device_option
+def demo(out: Path, device: str) -> None:
+    """Build, train and evaluate on sample photos with synthetic votes."""
+    from foveal.tools.demo import run_demo
+
+    run_demo(out, device)
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@click.argument("paths", type=PATH, nargs=-1, required=True)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json"]),
+    help="[default: as --out ends, else table]",
+)
+@click.option("--sort", is_flag=True, help="Best first.")
+@click.option("--top", type=COUNT, help="Only this many of the best.")
+@click.option("--out", type=PATH, help="Write to this file. An interrupted run goes on from there.")
+@overwrite_option
+@device_option
+def score(
+    run: Path,
+    paths: tuple[Path, ...],
+    form: str | None,
+    device: str,
+    out: Path | None,
+    **output: Any,
+) -> None:
+    """Score the photos in PATHS, which are files or folder trees, with a trained RUN."""
+    from foveal.tools.ranking import Output, score_photos
+
+    by_suffix = {".csv": "csv", ".json": "json"}.get(out.suffix.lower() if out else "", "table")
+    score_photos(run, paths, Output(form or by_suffix, file=out, **output), device)
+
+
+@main.command()
+@click.argument("paths", type=PATH, nargs=-1)
+@click.option("--shards", type=PATH, help="A folder of shards, in place of PATHS.")
+@click.option("--run", type=PATH, help="Add this run's predictions.")
+@split_option
+@click.option("--count", type=COUNT, default=12, help="How many photos' views to show.")
+@click.option("--out", type=PATH, default="preview.html")
+@overwrite_option
+@device_option
+def preview(
+    paths: tuple[Path, ...],
+    shards: Path | None,
+    run: Path | None,
+    split: tuple[str, ...],
+    count: int,
+    out: Path,
+    overwrite: bool,
+    device: str,
+) -> None:
+    """Write one HTML page that shows the views of shards, or of the photos in PATHS."""
+    from foveal.runtime.files import check_may_write, write_if_changed
+    from foveal.runtime.terminal import show
+    from foveal.shards import open_shards
+
+    if bool(paths) == bool(shards):
+        raise click.UsageError("Give either --shards or some photos.")
+    check_may_write(out, overwrite)
+
+    from foveal.tools.preview import preview_photos, preview_store
+
+    if shards:
+        page = preview_store(open_shards(shards), count, run, split, device)
+    else:
+        page = preview_photos(paths, count, run, device)
+    write_if_changed(out, page.html())
+    show(f"Wrote {out}.")
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@click.option("--out", type=PATH, default="model.onnx")
+@overwrite_option
+def export(run: Path, out: Path, overwrite: bool) -> None:
+    """Write RUN as ONNX that takes resized 8-bit RGB and returns the distribution."""
+    from foveal.runtime.terminal import show
+    from foveal.tools.export import export
+
+    gap = export(run, out, overwrite=overwrite)
+    show(f"Wrote {out}. In onnxruntime its scores are within {gap:.4f} of the run's.")
+
+
+@main.command()
+@shards_option
+@click.option("--out", type=PATH, default="runs/reproduce", help="The folder for runs and tables.")
+@click.option("--paper", type=click.Choice(["ffven", "multicolumn", "both"]), default="both")
+@click.option("--backbone", type=click.Choice(["vgg19", "vgg16"]), default="vgg19")
+@click.option("--seeds", default="0", callback=comma_separated, help="Such as 0,1,2.")
+@click.option("--plan", is_flag=True, help="List the runs and how far each has come, and stop.")
+@schedule_options
+@protocol_options
+@device_option
+def reproduce(
+    shards: Path,
+    out: Path,
+    paper: str,
+    backbone: str,
+    seeds: tuple[str, ...],
+    plan: bool,
+    device: str,
+    **options: Any,
+) -> None:
+    """Train what the two papers' tables need, and write the tables as Markdown and CSV."""
+    from foveal.shards import open_shards
+    from foveal.train.settings import Settings
+
+    if not all(seed.isdecimal() for seed in seeds):
+        raise click.UsageError("--seeds takes whole numbers, such as 0,1,2.")
+    store = open_shards(shards)
+
+    from foveal.tools.reproduce import reproduce
+    from foveal.tools.reproduce.experiments import Experiments
+
+    experiments = Experiments(store, out, Settings(**options), list(map(int, seeds)), device)
+    reproduce(experiments, paper, backbone, only_plan=plan)

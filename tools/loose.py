@@ -1,0 +1,91 @@
+"""Photos that are in no store: files, folder trees and images in memory."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+from foveal.pipeline.batch import Batch, batch_size_for, prefers_canvas
+from foveal.pipeline.datasets.listing import is_photo, walk
+from foveal.pipeline.decoding import DECODER_ERRORS, Rejected
+from foveal.pipeline.stages import Stages
+from foveal.pipeline.stages.ingest import Photo
+from foveal.runtime.threads import core_count, in_batches, map_ahead
+from foveal.shards.codec import Array
+from foveal.shards.recipe import Parameters
+
+Input = str | os.PathLike[str] | Image.Image | Array
+
+
+@dataclass
+class Viewed:
+    """A photo and its views, or the reason why it has none."""
+
+    path: str | None
+    photo: Photo | None
+    error: str | None
+    views: dict[str, Array]
+
+
+def expand(inputs: Iterable[Input]) -> Iterator[Input]:
+    """Replace each folder with the photos below it."""
+    for item in inputs:
+        if isinstance(item, str | os.PathLike) and Path(item).is_dir():
+            for prefix, names in walk(Path(item)):
+                yield from (Path(item, prefix, name) for name in names if is_photo(name))
+        else:
+            yield item
+
+
+class Viewer:
+    """Runs the build's own stages, so a model sees here what it saw in training."""
+
+    def __init__(
+        self, recipe: Mapping[str, Parameters], views: Sequence[str] | None, device: torch.device
+    ) -> None:
+        stages = Stages.configure(recipe)
+        self.ingest, self.device = stages.ingest, device
+        self.stages = stages.among(stages.recipe.needed_for(views)) if views else stages.later
+        for stage in self.stages.values():
+            stage.check_ready(use_canvas=prefers_canvas(device))
+
+    def batches(self, inputs: Iterable[Input]) -> Iterator[list[Viewed]]:
+        """One result for each photo, in order, a few at a time."""
+        size = batch_size_for(self.device)
+        opened = map_ahead(
+            self._open, map(_detached, expand(inputs)), min(core_count(), size), size
+        )
+        for group in in_batches(opened, size):
+            if photos := [item.photo for item in group if item.photo]:
+                views = Batch(photos, self.device, prefers_canvas(self.device)).run(self.stages)
+                for row, item in enumerate(item for item in group if item.photo):
+                    item.views = {view: arrays[row] for view, arrays in views.items()}
+            yield group
+
+    def _open(self, item: str | Image.Image | Rejected) -> Viewed:
+        if isinstance(item, Rejected):
+            return Viewed(None, None, str(item), {})
+        if isinstance(item, Image.Image):
+            return Viewed(None, self.ingest.from_image(item), None, {})
+        try:
+            return Viewed(item, self.ingest.from_file(Path(item)), None, {})
+        except Rejected as reason:
+            return Viewed(item, None, str(reason), {})
+
+
+def _detached(item: Input) -> str | Image.Image | Rejected:
+    """Copy an image now, since its owner may close or reuse it before a thread gets to it."""
+    if isinstance(item, np.ndarray):
+        if item.dtype != np.uint8 or item.shape[2:] not in ((), (3,), (4,)) or item.ndim < 2:
+            raise TypeError(f"An array must be HxW or HxWx3 uint8, not {item.shape} {item.dtype}.")
+        item = Image.fromarray(item)
+    if not isinstance(item, Image.Image):
+        return os.fspath(item)
+    try:
+        return item.copy() if min(item.size) else Rejected("no pixels")
+    except DECODER_ERRORS:
+        return Rejected("truncated or corrupt")

@@ -1,0 +1,115 @@
+"""`foveal preview`: one self-contained page of views and, given a run, of its predictions."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from foveal.runtime.devices import find_devices
+from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import progress, warn
+from foveal.runtime.text import counted
+from foveal.shards.labels import Rows
+from foveal.shards.store import Store
+from foveal.tools.exhibits import Exhibit, stored_exhibits
+from foveal.tools.loose import Viewer
+from foveal.tools.preview.page import Card, Page, Scatter
+from foveal.tools.scorer import Scorer
+from foveal.train.checkpoint import Checkpoint
+from foveal.train.evaluation import predict
+from foveal.train.metrics import TITLES
+
+CARDS_PER_GALLERY = 6
+
+
+def preview_store(
+    store: Store, count: int, run: Path | None, splits: Sequence[str], device: str
+) -> Page:
+    ids = store.reader([]).labels.ids
+    page = Page(
+        store.folder.resolve().name, f"{counted(len(ids), 'photo')}, with {store.manifest.scale}."
+    )
+    if run:
+        _add_predictions(page, store, run, splits, device)
+    page.exhibits = stored_exhibits(store, ids[:count])
+    return page
+
+
+def _add_predictions(
+    page: Page, store: Store, run: Path, splits: Sequence[str], device: str
+) -> None:
+    predictions = predict(run, store, splits, device)
+    task, labels, outcomes = predictions.card.task, predictions.labels, predictions.outcomes
+    targets = task.targets(labels)
+    errors = np.abs(outcomes.predicted - task.scores(targets))
+
+    def cards(order: Rows) -> list[Card]:
+        rows = order[:CARDS_PER_GALLERY]
+        exhibits = stored_exhibits(store, labels.take(rows).ids, with_views=False)
+        return [
+            Card(
+                exhibit,
+                outcomes.predicted[row],
+                predictions.probabilities[row].tolist(),
+                labels.scores[row],
+                targets[row].tolist() if labels.has_votes[row] or task.is_classifier else None,
+            )
+            for exhibit, row in zip(exhibits, rows, strict=True)
+        ]
+
+    page.task = task
+    page.summary += (
+        f" Predictions are {predictions.card.settings.model}'s, for "
+        f"{counted(len(labels), 'photo')} in the split {', '.join(splits)}."
+    )
+    page.figures = {TITLES[name]: v for name, v in outcomes.metrics().items() if v is not None}
+    page.scatter = Scatter(task, labels.ids, outcomes.actual, outcomes.predicted)
+    page.galleries = {
+        "Best": cards(np.argsort(-outcomes.predicted)),
+        "Worst": cards(np.argsort(outcomes.predicted)),
+        "Largest errors": cards(np.argsort(-errors)),
+    }
+
+
+def preview_photos(paths: Sequence[Path], count: int, run: Path | None, device_name: str) -> Page:
+    device = find_devices(device_name)[0]
+    checkpoint = Checkpoint.load(run) if run else None
+    viewer = Viewer(checkpoint.card.recipe if checkpoint else {}, None, device)
+    exhibits = list(islice(_exhibits(viewer, paths), count))
+    if not exhibits:
+        raise FovealError(f"Found no readable photo in {', '.join(map(str, paths))}.")
+    page = Page("Photos", f"The views of {counted(len(exhibits), 'photo')}.", exhibits)
+    if checkpoint:
+        _add_scores(page, Scorer(checkpoint, device), viewer, paths)
+    return page
+
+
+def _exhibits(viewer: Viewer, paths: Sequence[Path]) -> Iterator[Exhibit]:
+    for item in chain.from_iterable(viewer.batches(paths)):
+        if item.photo:
+            yield Exhibit(_short(item.path), item.photo, item.views)
+        else:
+            warn(f"skipped {item.path}: {item.error}.")
+
+
+def _add_scores(page: Page, scorer: Scorer, viewer: Viewer, paths: Sequence[Path]) -> None:
+    scores = []
+    with progress("Scoring", None) as advance:
+        for score in scorer.stream(paths):
+            if score.score is not None:
+                scores.append((score.score, str(score.path), score.distribution or ()))
+            advance(1)
+    scores.sort(reverse=True)
+    page.task = scorer.card.task
+    page.summary += f" {scorer.card.settings.model} scored {counted(len(scores), 'photo')}."
+    for title, ranked in ("Best", scores), ("Worst", scores[::-1]):
+        page.galleries[title] = [
+            Card(Exhibit(_short(path), viewer.ingest.from_file(Path(path)), {}), score, shares)
+            for score, path, shares in ranked[:CARDS_PER_GALLERY]
+        ]
+
+
+def _short(path: str | None) -> str:
+    """Pages get passed on, so they do not show where on a disk the photos are."""
+    return Path(str(path)).name

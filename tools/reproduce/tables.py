@@ -1,0 +1,152 @@
+"""Measures each row of a paper's table, and lays the table out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import stdev
+
+import numpy as np
+from torch import nn
+
+from foveal.shards.labels import Rows
+from foveal.shards.store import Store
+from foveal.tools.reproduce import papers
+from foveal.tools.reproduce.experiments import Experiments
+from foveal.train.metrics import TITLES, Metrics, bootstrap, mean_of
+from foveal.train.models import MODELS
+from foveal.train.settings import Settings
+from foveal.train.task import most_voted
+
+COLUMN_TITLES = TITLES | {"train_accuracy": "Training accuracy"}
+COUNTED_MODELS = ("ffven", "vgg16", "random-vgg16")
+
+
+@dataclass(frozen=True)
+class Cell:
+    value: float | None = None
+    interval: tuple[float, float] | None = None
+    seed_sd: float | None = None
+    published: float | None = None
+
+    def __str__(self) -> str:
+        def text(number: float) -> str:
+            return f"{number:,}" if isinstance(number, int) else f"{number:.3f}"
+
+        parts = [] if self.value is None else [text(self.value)]
+        if self.seed_sd is not None:
+            parts.append(f"± {text(self.seed_sd)}")
+        if self.interval:
+            parts.append(f"({text(self.interval[0])} to {text(self.interval[1])})")
+        if self.published is not None:
+            parts.append(f"*{text(self.published)}*")
+        return " ".join(parts) or "-"
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    title: str
+    rows: dict[str, dict[str, Cell]]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for cells in self.rows.values() for column in cells))
+
+    def markdown(self) -> str:
+        lines = [["", *self.columns], ["---"] * (1 + len(self.columns))]
+        for title, cells in self.rows.items():
+            lines.append([title, *(str(cells.get(column, Cell())) for column in self.columns)])
+        return f"## {self.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+    def csv_rows(self) -> list[list[object]]:
+        header: list[object] = ["row", "column", "value", "low", "high", "seed_sd", "published"]
+        return [header] + [
+            [
+                title,
+                column,
+                cell.value,
+                *(cell.interval or (None, None)),
+                cell.seed_sd,
+                cell.published,
+            ]
+            for title, cells in self.rows.items()
+            for column, cell in cells.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Results:
+    experiments: Experiments
+    dataset: str | None  # The papers' name for it, if it is one of theirs.
+
+    def table(
+        self, name: str, title: str, rows: Sequence[papers.Row], metrics: Sequence[str]
+    ) -> Table:
+        lines: dict[str, dict[str, Cell]] = {}
+        constant: Metrics = {}
+        for row in rows:
+            published = row.published.get(self.dataset or "", {})
+            label, cells = row.title, {}
+            if row.model is None and not published:
+                continue
+            if row.model and (runs := self.experiments.predictions(row.model, "test")):
+                photos = np.arange(len(runs[0].labels))
+                if row.part is None:
+                    constant = runs[0].constant()
+                elif parts := list(runs[0].slices().items()):
+                    label, photos = parts[row.part]
+                cells = self._measure(row, photos, "train_accuracy" in metrics)
+            elif row.model:
+                label += " (no weights)"
+            lines[label] = {"Photos": cells.get("n", Cell())} | {
+                COLUMN_TITLES[m]: replace(cells.get(m, Cell()), published=published.get(m))
+                for m in metrics
+            }
+        if constant:
+            lines["Constant answer"] = {COLUMN_TITLES[m]: Cell(constant.get(m)) for m in metrics}
+        return Table(name, title, lines)
+
+    def _measure(self, row: papers.Row, photos: Rows, with_training: bool) -> dict[str, Cell]:
+        assert row.model
+        cells = {"n": Cell(len(photos))}
+        if not len(photos):
+            return cells
+        seeds = [run.outcomes for run in self.experiments.predictions(row.model, "test")]
+        intervals = bootstrap(lambda rows: mean_of(seed.metrics(rows) for seed in seeds), photos)
+        each = [seed.metrics(photos) for seed in seeds]
+        for name, value in mean_of(each).items():
+            values = [found for metrics in each if (found := metrics[name]) is not None]
+            cells[name] = Cell(value, intervals[name], stdev(values) if len(values) > 1 else None)
+        if with_training:
+            seen = self.experiments.predictions(row.model, "train")
+            cells["train_accuracy"] = Cell(
+                mean_of(run.outcomes.metrics() for run in seen)["accuracy"]
+            )
+        return cells
+
+
+def parameter_table(outputs: int) -> Table:
+    def count(module: nn.Module) -> int:
+        return sum(parameter.numel() for parameter in module.parameters())
+
+    rows = {}
+    for name in COUNTED_MODELS:
+        model = MODELS[name](Settings(name), outputs)
+        published = papers.FFVEN_PARAMETERS if name == "ffven" else None
+        rows[name] = {
+            "Convolutions": Cell(count(model) - count(model.head)),
+            "Head": Cell(count(model.head)),
+            "Total": Cell(count(model), published=published),
+        }
+    return Table("ffven-table-9", "FF-VEN, Table 9: parameters", rows)
+
+
+def most_voted_table(store: Store, dataset: str | None) -> Table:
+    labels, ratings = store.reader([]).labels, store.manifest.scale.ratings
+    counts = np.bincount(most_voted(labels)[labels.has_votes] - 1, minlength=len(ratings)).tolist()
+    published = papers.MOST_VOTED_ON_AVA if dataset == "ava" else [None] * len(ratings)
+    cells = {
+        f"{r:g}": Cell(n, published=p) for r, n, p in zip(ratings, counts, published, strict=True)
+    }
+    return Table(
+        "multicolumn-table-2", "Multi-column, Table 2: most-voted rating", {"Photos": cells}
+    )

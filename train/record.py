@@ -1,0 +1,99 @@
+"""What a run leaves in its folder: checkpoints, a summary, a TensorBoard log and its curves."""
+
+import json
+import math
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch.utils.tensorboard import SummaryWriter
+
+from foveal.runtime.files import inside, write_if_changed
+from foveal.runtime.terminal import say
+from foveal.train.checkpoint import BEST, LAST, SUMMARY, Card, Checkpoint
+from foveal.train.data import Data
+from foveal.train.history import CURVES, LOG, Epoch, Progress, plot_curves
+from foveal.train.models.base import Model
+
+FEWEST_TO_CHOOSE_BY = 10
+
+
+class Record:
+    def __init__(
+        self, folder: Path, card: Card, data: Data, last: Checkpoint | None, save_seconds: float
+    ) -> None:
+        self.folder, self.card, self._save_seconds = folder, card, save_seconds
+        self.progress = (
+            Progress.from_dict(last.resume["progress"]) if last and last.resume else Progress()
+        )
+        self.validation_scores = last.validation_scores if last else []
+        self._trained_on = data.digests(data.rows(["train"], card.task))
+        self._saved_at = time.monotonic()
+        # Whatever a killed run logged after its last checkpoint is about to be logged again.
+        self._log = SummaryWriter(inside(folder, LOG), purge_step=self.progress.step + 1)
+
+        task = card.task
+        validation = data.labels.take(data.rows(["val"], task))
+        truth = task.is_high(validation) if task.is_classifier else validation.scores
+        self._metric = "balanced_accuracy" if task.is_classifier else "srcc"
+        self._can_choose = len(truth) >= FEWEST_TO_CHOOSE_BY and len(set(truth)) > 1
+        if not self._can_choose:
+            say(
+                "There are too few validation photos to choose by: the best checkpoint is the last."
+            )
+
+    def close(self) -> None:
+        self._log.close()
+
+    def add_losses(self, losses: list[float]) -> None:
+        self.progress.epoch_loss = sum(losses, self.progress.epoch_loss)
+        self._log.add_scalar("train/step_loss", sum(losses) / len(losses), self.progress.step)
+
+    def add_epoch(
+        self, title: str, epoch: Epoch, validation_scores: list[float], model: Model
+    ) -> None:
+        """Note an epoch's results, and keep its weights if they are the best so far."""
+        progress = self.progress
+        best = None if progress.best is None else progress.epochs[progress.best]
+        self.validation_scores = validation_scores
+        if not (best and self._can_choose) or self._merit(epoch) > self._merit(best):
+            progress.best = len(progress.epochs)
+            self._checkpoint(model, None).save(self.folder / BEST)
+        progress.epochs.append(epoch)
+        progress.epoch_loss = 0.0
+
+        found = {"train/loss": epoch.train_loss, "val/loss": epoch.val_loss}
+        found |= {f"val/{name}": value for name, value in epoch.val.items()}
+        scalars = {tag: value for tag, value in found.items() if value is not None}
+        for tag, value in scalars.items():
+            self._log.add_scalar(tag, value, progress.step)
+        shown = (tag for tag in scalars if tag.endswith(("/loss", f"/{self._metric}")))
+        say(f"{title}: " + ", ".join(f"{tag} {scalars[tag]:.4f}" for tag in shown))
+
+    def save_is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._save_seconds
+
+    def save_last(self, model: Model, optimizer_state: dict[str, Any] | None) -> None:
+        self._log.flush()
+        write_summary(self.folder, self.card, self.progress)
+        if self.progress.epochs:
+            plot_curves(self.progress, self._metric, self.folder / CURVES)
+        # Last of all, since this is what marks a run as finished.
+        resume = {"progress": asdict(self.progress), "optimizer": optimizer_state}
+        self._checkpoint(model, resume).save(self.folder / LAST)
+        self._saved_at = time.monotonic()
+
+    def _merit(self, epoch: Epoch) -> tuple[float, float]:
+        value = epoch.val[self._metric]
+        return -math.inf if value is None else value, -(epoch.val_loss or 0)
+
+    def _checkpoint(self, model: Model, resume: dict[str, Any] | None) -> Checkpoint:
+        return Checkpoint(
+            self.card, model.state_dict(), self._trained_on, self.validation_scores, resume
+        )
+
+
+def write_summary(folder: Path, card: Card, progress: Progress) -> None:
+    summary = {"card": asdict(card), "progress": asdict(progress)}
+    write_if_changed(inside(folder, SUMMARY), json.dumps(summary, indent=2).encode())
