@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import resource_tracker
@@ -86,5 +85,4 @@ def run_job(job: Job, places: list[Workplace]) -> None:
     prepare(place.device)
     torch.set_num_threads(place.threads if place.device.type == "cpu" else 1)
     cv2.setNumThreads(1)
-    warnings.filterwarnings("ignore", module="PIL")  # About metadata, and without a file's name.
     build_shard(job, place)

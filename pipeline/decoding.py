@@ -2,6 +2,7 @@
 
 import io
 import struct
+import warnings
 from functools import lru_cache
 from importlib.util import find_spec
 from itertools import product
@@ -16,6 +17,9 @@ DRAFT_PIXELS = 64_000_000
 # Pillow's own limit would refuse the photos of a 200-megapixel phone.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+# Its warnings name no file, and are about metadata or about a photo that is then rejected by name.
+warnings.filterwarnings("ignore", module=r"PIL\.", category=UserWarning)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 # No others: some of Pillow's formats start outside programs.
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"]

@@ -6,6 +6,7 @@ larger of their distances in x and in y.
 
 import random
 from bisect import bisect_left
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Point = tuple[int, int]
+Arrangements = NDArray[np.int32]  # (n, 3, 2)
 SHUFFLING_ROUNDS = 4
 
 
@@ -24,7 +26,7 @@ class Layout:
     name: str
     gap: int  # Between any two random crops.
     margin: int  # Between each of them and the centre crop.
-    arrangements: NDArray[np.int32]  # (n, 3, 2): one for each way of meeting both.
+    arrangements: Arrangements  # One for each way of meeting both.
 
 
 def centre_of(room: Point) -> Point:
@@ -33,12 +35,20 @@ def centre_of(room: Point) -> Point:
 
 @lru_cache(maxsize=1024)
 def best_layout(room: Point, side: int, distance: int) -> Layout:
-    for name, gap in ("disjoint", max(side, distance)), ("apart", distance):
-        if len(arrangements := _arrangements(room, gap, distance)):
-            return Layout(name, gap, distance, arrangements)
-    too_wide = bisect_left(range(distance), True, key=lambda d: not len(_arrangements(room, d, d)))
-    widest = too_wide - 1
-    return Layout("spread", widest, widest, _arrangements(room, widest, widest))
+    """Crops that do not overlap if there is room, and else the widest gaps up to `distance`."""
+
+    def widest(fit: Callable[[int], Arrangements]) -> int:
+        """The largest clearance up to `distance` that fits, or -1."""
+        if len(fit(distance)):
+            return distance
+        return bisect_left(range(distance), True, key=lambda tried: not len(fit(tried))) - 1
+
+    if (margin := widest(lambda tried: _arrangements(room, side, tried))) >= 0:
+        name, gap = "disjoint" if margin == distance else "disjoint near the centre", side
+    else:
+        gap = margin = widest(lambda tried: _arrangements(room, tried, tried))
+        name = "apart" if gap == distance else "spread"
+    return Layout(name, gap, margin, _arrangements(room, gap, margin))
 
 
 def place_crops(room: Point, layout: Layout, rng: random.Random) -> list[list[int]]:
@@ -59,7 +69,7 @@ def place_crops(room: Point, layout: Layout, rng: random.Random) -> list[list[in
     return places
 
 
-def _arrangements(room: Point, gap: int, margin: int) -> NDArray[np.int32]:
+def _arrangements(room: Point, gap: int, margin: int) -> Arrangements:
     """Every fitting arrangement whose crops are pushed as far up and left as they go.
 
     A pushed crop rests on the edge, the centre crop or another crop, so few places need trying,

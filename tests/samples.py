@@ -1,6 +1,7 @@
 """Small data sets, and ways to run the commands as users do."""
 
 import hashlib
+import signal
 import subprocess
 import sys
 import time
@@ -61,6 +62,8 @@ def started(*words, **options):
     """A command in a process group of its own, which does not outlive the test."""
     command = [BIN / words[0], *map(str, words[1:])]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # A background job inherits a deaf ear to Ctrl-C.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with psutil.Popen(command, start_new_session=True, **pipes, **options) as process:
         try:
             yield process

@@ -10,6 +10,7 @@ from foveal.runtime.commands import (
     Commands,
     comma_separated,
     device_option,
+    json_option,
     overwrite_option,
     shards_option,
 )
@@ -145,3 +146,37 @@ def reproduce(
 
     experiments = Experiments(store, out, Settings(**options), list(map(int, seeds)), device)
     reproduce(experiments, paper, backbone, only_plan=plan)
+
+
+@main.command()
+@click.option(
+    "--jobs",
+    default="build,train-ffven,score",
+    callback=comma_separated,
+    help="The jobs to time, or all. A wrong name lists them.",
+)
+@click.option("--photos", type=COUNT, help="How many.  [default: 20000 on a GPU, else 500]")
+@click.option("--root", type=PATH, help="Use the photos in this folder instead of made ones.")
+@click.option("--batch-size", type=COUNT, default=16, help="For training.")
+@click.option("--baseline/--no-baseline", default=True, help="Also time the plain baseline.")
+@click.option("--steady/--whole", default=None, help="Leave out start-up.  [default: on a GPU]")
+@json_option
+@device_option
+def bench(
+    jobs: tuple[str, ...],
+    photos: int | None,
+    root: Path | None,
+    batch_size: int,
+    baseline: bool,
+    steady: bool | None,
+    as_json: bool,
+    device: str,
+) -> None:
+    """Time Foveal beside a plain baseline. Scratch files go to $TMPDIR."""
+    from foveal.runtime.terminal import show_json
+    from foveal.tools.bench import run_bench, show_bench
+
+    result = run_bench(
+        jobs, photos, root, device, batch_size, with_baseline=baseline, steady=steady
+    )
+    (show_json if as_json else show_bench)(result)

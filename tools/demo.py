@@ -10,11 +10,11 @@ from PIL import Image, ImageEnhance, ImageFilter
 from foveal.pipeline.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.pipeline.report import show_summary
-from foveal.runtime.errors import missing_extra
 from foveal.runtime.files import check_folder_is_ours, write_csv, write_if_changed
 from foveal.runtime.terminal import say, show
 from foveal.shards.status import status_of
 from foveal.tools.exhibits import contact_sheet, stored_exhibits
+from foveal.tools.scenes import scene
 from foveal.train.evaluation import evaluate, predict
 from foveal.train.report import show_evaluation
 from foveal.train.run import train
@@ -58,17 +58,11 @@ DEGRADATIONS: dict[str, Degradation] = {
 
 def write_photos(folder: Path) -> None:
     """Degrade each scene in known ways. The worse the damage, the lower its synthetic votes."""
-    try:
-        from skimage import data
-    except ImportError:
-        raise missing_extra("The demo", "demo") from None
-
     rng = np.random.default_rng(0)
     rows: list[list[object]] = [["photo", "split", *(f"vote_{rating}" for rating in RATINGS)]]
-    for scene, split in SCENES.items():
-        (folder / scene).mkdir(parents=True, exist_ok=True)
-        pixels = getattr(data, scene)()
-        whole = Image.fromarray(pixels[0] if isinstance(pixels, tuple) else pixels).convert("RGB")
+    for subject, split in SCENES.items():
+        (folder / subject).mkdir(parents=True, exist_ok=True)
+        whole = scene(subject)
         for kind, degrade in DEGRADATIONS.items():
             for strength in STRENGTHS:
                 # Framed anew each time, so that no two photos are the same.
@@ -76,7 +70,7 @@ def write_photos(folder: Path) -> None:
                 image = whole.crop((left, top, whole.width - right, whole.height - bottom))
                 jpeg = io.BytesIO()
                 degrade(image, strength, rng).save(jpeg, "JPEG", quality=92)
-                name = f"{scene}/{kind}-{strength * 100:03.0f}.jpg"
+                name = f"{subject}/{kind}-{strength * 100:03.0f}.jpg"
                 write_if_changed(folder / name, jpeg.getvalue())
                 votes = rng.normal(8 - 5.5 * strength, 1.2, 100).round().clip(1, 10).astype(int)
                 rows.append([name, split, *np.bincount(votes, minlength=11)[1:].tolist()])
@@ -95,7 +89,7 @@ def run_demo(out: Path, device: str) -> None:
         Source("folder", out / "photos", out / VOTES_NAME), out / "shards", device=device
     )
     show_summary(status_of(store))
-    clean = [f"{scene}/blur-000.jpg" for scene in ("astronaut", "stereo_motorcycle", "coffee")]
+    clean = [f"{subject}/blur-000.jpg" for subject in ("astronaut", "stereo_motorcycle", "coffee")]
     contact_sheet(stored_exhibits(store, clean)).save(out / "views.png")
 
     train(store, SETTINGS, out / "run", device=device)

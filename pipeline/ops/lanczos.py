@@ -1,5 +1,6 @@
 """Pillow's Lanczos resize, for a whole canvas in two matrix products."""
 
+import PIL
 import torch
 from torch import Tensor
 
@@ -8,11 +9,14 @@ from foveal.pipeline.ops.canvas import Canvas
 LOBES = 3
 # Pillow's weights are whole multiples of this. Sums of them are exact in fp64, as in Pillow.
 WEIGHT_STEP = 2.0**-22
+# From version 13, Pillow starts with the height if that shrinks by over twice as many pixels as
+# the width. The order of the passes moves some pixels by several levels.
+TALL_GOES_DOWN_FIRST = int(PIL.__version__.split(".")[0]) >= 13
 
 
 def lanczos(canvas: Canvas, side: int, *, square: bool = False) -> Tensor:
     """Resize each picture to (N, side, side, C) uint8; with `square`, centred on black first."""
-    count, height, width, channels = canvas.pixels.shape
+    _, height, width, _ = canvas.pixels.shape
     spans_down, spans_across = canvas.heights, canvas.widths
     if square:
         spans_down = spans_across = torch.maximum(canvas.heights, canvas.widths)
@@ -20,13 +24,20 @@ def lanczos(canvas: Canvas, side: int, *, square: bool = False) -> Tensor:
     across = _weights(canvas.widths, spans_across, side, longest)[..., :width]
     down = _weights(canvas.heights, spans_down, side, longest)[..., :height]
 
-    rows = canvas.pixels.permute(0, 3, 1, 2).reshape(count, channels * height, width)
-    narrowed = _to_levels(rows.double() @ across.mT).view(count, channels, height, side)
-    return _to_levels(down[:, None] @ narrowed).permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+    planes = canvas.pixels.permute(0, 3, 1, 2).to(
+        torch.float64, memory_format=torch.contiguous_format
+    )
+    resized = _resample(_resample(planes, across).mT, down).mT
+    if TALL_GOES_DOWN_FIRST and not square:
+        is_tall = canvas.heights - side > 2 * (canvas.widths - side).clamp(min=0)
+        down_first = _resample(_resample(planes.mT, down).mT, across)
+        resized = torch.where(is_tall.view(-1, 1, 1, 1), down_first, resized)
+    return resized.permute(0, 2, 3, 1).to(torch.uint8).contiguous()
 
 
-def _to_levels(values: Tensor) -> Tensor:
-    return values.add_(0.5).floor_().clamp_(0, 255)
+def _resample(planes: Tensor, weights: Tensor) -> Tensor:
+    """One pass along the last axis, rounded to 8-bit levels."""
+    return (planes @ weights.mT[:, None]).add_(0.5).floor_().clamp_(0, 255)
 
 
 def _weights(lengths: Tensor, spans: Tensor, side: int, longest: int) -> Tensor:

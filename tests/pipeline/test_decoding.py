@@ -58,13 +58,8 @@ def test_each_kind_of_file_gives_the_same_picture(kind):
     ("image", "form"), [(CLEAN, "JPEG"), (CLEAN.convert("CMYK"), "JPEG"), (CLEAN, "HEIF")]
 )
 def test_lossy_files_come_close(image, form):
-    assert (
-        gap(
-            pixels(saved(image, form, quality=100, subsampling=0 if form == "JPEG" else None)),
-            CLEAN,
-        ).mean()
-        < 2.5
-    )
+    full_colour = {"subsampling": 0} if form == "JPEG" else {"chroma": 444}
+    assert gap(pixels(saved(image, form, quality=100, **full_colour)), CLEAN).mean() < 2.5
 
 
 @pytest.mark.parametrize("form", ["PNG", "TIFF"])

@@ -15,6 +15,11 @@ def apart(first, second):
     return max(abs(first[0] - second[0]), abs(first[1] - second[1]))
 
 
+def has_room(room):
+    """For three crops, in an L or in a row."""
+    return min(room) >= 224 or max(room) >= 448
+
+
 def placed(room, seed=0, side=224, distance=100):
     """The layout, the least gap between the crops, and their least distance from the centre."""
     layout = best_layout(room, side, distance)
@@ -29,13 +34,12 @@ def placed(room, seed=0, side=224, distance=100):
 @given(st.tuples(st.integers(0, 900), st.integers(0, 900)), st.integers())
 def test_crops_keep_the_distances_of_their_layout(room, seed):
     layout, gap, margin = placed(room, seed)
-    assert gap >= {"disjoint": 224, "apart": 100}.get(layout.name, layout.gap)
-    assert margin >= (layout.margin if layout.name == "spread" else 100)
-    if min(room) >= 224:
-        assert layout.name == "disjoint"
+    assert gap >= layout.gap and margin >= layout.margin
+    assert (gap >= 224) == has_room(room)
+    assert layout.margin == 100 or layout.name in ("spread", "disjoint near the centre")
 
 
-@pytest.mark.parametrize("room", product((0, 1, 3, 4, 5, 7), (0, 2, 5, 6, 9, 11, 14)))
+@pytest.mark.parametrize("room", list(product((0, 1, 3, 4, 5, 7), (0, 2, 5, 6, 9, 11, 14))))
 def test_no_better_layout_exists(room):
     """Against every possible placement, with crops of side 5 that should be 3 apart."""
     points = np.array(list(product(range(room[0] + 1), range(room[1] + 1))))
@@ -44,8 +48,8 @@ def test_no_better_layout_exists(room):
     gaps = np.minimum(np.minimum(between[:, :, None], between[:, None]), between[None])
     margins = np.minimum.outer(np.minimum.outer(off_centre, off_centre), off_centre)
     _, gap, margin = placed(room, side=5, distance=3)
-    if ((gaps >= 5) & (margins >= 3)).any():
-        assert gap >= 5 and margin >= 3
+    if (gaps >= 5).any():
+        assert gap >= 5 and margin >= min(3, margins[gaps >= 5].max())
     else:
         assert min(gap, margin) >= min(3, np.minimum(gaps, margins).max())
 
@@ -67,5 +71,5 @@ def test_two_thirds_of_avas_sizes_get_crops_that_do_not_overlap(reference_data):
         room = tuple(round(side * scale) - 224 for side in size)
         layout, gap, _ = placed(room, seed)
         layouts[layout.name] += 1
-        assert gap >= 224 or min(room) < 224
+        assert (gap >= 224) == has_room(room)
     assert layouts["disjoint"] / len(sizes) == pytest.approx(0.66, abs=0.02)

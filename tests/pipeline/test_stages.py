@@ -53,7 +53,7 @@ def test_views_are_what_pillow_and_opencv_give(on_cpu, row):
     large = lanczos(image, [round(n * max(1, 224 / min(image.size))) for n in image.size])
     left, top = (large.width - 224) // 2, (large.height - 224) // 2
     np.testing.assert_array_equal(views["center"], large.crop((left, top, left + 224, top + 224)))
-    for number, box in enumerate(views["boxes"]):
+    for number, box in enumerate(views["boxes"].tolist()):
         np.testing.assert_array_equal(views[f"crop{number}"], large.crop(box))
 
     for view, name in ("spectral", "SpectralResidual"), ("finegrained", "FineGrained"):

@@ -2,7 +2,6 @@ import csv
 import io
 import shlex
 
-import huggingface_hub
 import pytest
 
 from foveal.runtime.errors import FovealError
@@ -59,7 +58,7 @@ def test_threads_keep_the_order_and_stay_just_ahead():
 
 
 def test_weights_that_cannot_be_downloaded_can_come_from_a_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setenv("FOVEAL_WEIGHTS", str(tmp_path))
     with pytest.raises(FovealError, match=r"timm/own\.tag.*own\.tag\.safetensors.*FOVEAL_WEIGHTS"):
         weights_file("own.tag")

@@ -1,0 +1,137 @@
+import csv
+import io
+import json
+import shutil
+import sqlite3
+import weakref
+from contextlib import closing
+from itertools import islice
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from foveal.runtime.errors import FovealError
+from foveal.tools import Scorer
+from foveal.tools.ranking import Output, score_photos
+from foveal.train.evaluation import predict
+from foveal.train.models import MODELS
+from tests.samples import kill, picture, run, started, wait_until
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_file_scores_as_its_shard_sample_does_alone_or_in_a_batch(trained, store, source, model):
+    stored = predict(trained(model), store, ["test"], "cpu")
+    paths = [source.root / name for name in stored.labels.ids]
+    scorer = Scorer.load(trained(model), "cpu")
+    # Far inside the promised 0.02, because these barely trained models' scores lie close together.
+    expected = pytest.approx(
+        stored.outcomes.predicted, abs=min(0.02, np.ptp(stored.outcomes.predicted) / 10)
+    )
+    assert [score.score for score in scorer(paths)] == expected
+    assert [scorer(path)[0].score for path in paths] == expected
+
+
+def test_files_folders_and_images_in_memory_all_score(trained, tmp_path):
+    image = picture(0, (300, 200))
+    (tmp_path / "in/sub").mkdir(parents=True)
+    image.save(tmp_path / "in/sub/é.v2.png")
+    (tmp_path / "in/empty.jpg").touch()
+    (tmp_path / "in/notes.txt").touch()
+    cut = Image.open(io.BytesIO((tmp_path / "in/sub/é.v2.png").read_bytes()[:999]))
+    scorer = Scorer.load(trained("ffven"))
+    empty, file, loaded, array, missing, broken = scorer(
+        [tmp_path / "in", image, np.asarray(image), "no.jpg", cut]
+    )
+    assert [s.error for s in (empty, missing, broken)] == [
+        "empty file",
+        "missing",
+        "truncated or corrupt",
+    ]
+    assert (file.path, loaded.path) == (str(tmp_path / "in/sub/é.v2.png"), None)
+    assert loaded.score == array.score == file.score
+    ratings = np.arange(1, 6)
+    assert file.score == pytest.approx(np.average(ratings, weights=file.distribution))
+    assert file.spread**2 == pytest.approx(
+        np.cov(ratings, aweights=file.distribution, ddof=0), abs=1e-4
+    )
+    with pytest.raises(TypeError, match="uint8"):
+        scorer([np.zeros((9, 9, 3))])
+
+
+def test_a_percentile_is_among_the_validation_photos(trained, store, source):
+    paths = [source.root / sample["id"] for sample in store.samples([], "val")]
+    ranked = sorted(Scorer.load(trained("dinov2"))(paths), key=lambda score: score.score)
+    assert [s.percentile for s in ranked] == pytest.approx([12.5, 37.5, 62.5, 87.5], abs=12.5)
+
+
+def test_a_stream_holds_only_a_few_photos(trained):
+    alive = []
+
+    def endless():
+        while True:
+            image = Image.new("RGB", (40, 30))
+            alive.append(weakref.ref(image))
+            yield image
+
+    scores = Scorer.load(trained("single-column"), "cpu").stream(endless())
+    first, *_ = islice(scores, 40)
+    assert 0 < first.score < 1 and first.spread is None
+    assert len(alive) < 60 and sum(reference() is not None for reference in alive) < 20
+
+
+@pytest.fixture
+def loose(source, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for number, name in enumerate(["=cmd.jpg", "a\x1b[2J.jpg", "c.jpg"]):
+        shutil.copy(source.root / f"{number * 5}.jpg", name)
+    (tmp_path / "bad.jpg").write_text("?")
+
+
+def test_each_format_ranks_the_same_and_keeps_names_as_text(trained, loose, tmp_path, capsys):
+    folder = trained("dinov2")
+    done = run("foveal", "score", folder, ".", "--format=csv")
+    assert "skipped bad.jpg: not a photo" in done.stderr
+    rows = {row["path"]: float(row["score"]) for row in csv.DictReader(io.StringIO(done.stdout))}
+    assert list(rows) == ["'=cmd.jpg", "a\x1b[2J.jpg", "c.jpg"]
+
+    def printed(form, top):
+        score_photos(folder, [tmp_path], Output(form, True, top, None, False), "auto")
+        return capsys.readouterr().out
+
+    assert [row["score"] for row in json.loads(printed("json", 2))] == sorted(rows.values())[:0:-1]
+    table = printed("table", None)
+    assert "a\\x1b[2J.jpg" in table and len(table.splitlines()) == 4
+    with pytest.raises(FovealError, match="no photo that could be scored"):
+        score_photos(
+            folder, [tmp_path / "bad.jpg"], Output("csv", False, None, None, False), "auto"
+        )
+
+
+def test_an_interrupted_run_goes_on_where_it_stopped(trained, tmp_path, monkeypatch):
+    photos, out = tmp_path / "photos", tmp_path / "out/scores.csv"
+    photos.mkdir()
+    for number in range(80):
+        picture(number, (64, 48)).save(photos / f"{number:02}.jpg")
+    folder = trained("single-column")
+    with started("foveal", "score", folder, photos, "--out", out) as process:
+        wait_until(
+            lambda: sum(f.stat().st_size for f in out.parent.glob(".*-wal")) > 100_000, process
+        )
+        kill(process)
+    (journal,) = out.parent.glob(".*progress")
+    with closing(sqlite3.connect(journal)) as database:
+        (saved,) = database.execute("SELECT count(*) FROM scores").fetchone()
+    assert 0 < saved < 80
+
+    scored, probabilities = [], Scorer.probabilities
+    monkeypatch.setattr(
+        Scorer, "probabilities", lambda self, p: scored.extend(p) or probabilities(self, p)
+    )
+    score_photos(folder, [photos], Output("csv", False, None, out, False), "auto")
+    assert len(scored) == 80 - saved
+    with out.open() as file:
+        assert [row["path"] for row in csv.DictReader(file)] == sorted(map(str, photos.iterdir()))
+    assert list(out.parent.iterdir()) == [out]

@@ -1,0 +1,90 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from foveal.shards.labels import Labels, Scale
+from foveal.train import losses, metrics
+from foveal.train.metrics import Outcomes, bootstrap, constant_answer
+from foveal.train.task import Task
+
+SCALE = Scale("votes", (1.0, 2.0, 3.0))
+TASK = Task(SCALE, is_classifier=False, label_rule="mean", threshold=2)
+VOTES = np.array([[2.0, 0, 0], [0, 4, 0], [1, 1, 2], [0, 0, 0]])
+LABELS = Labels(list("abcd"), ["test"] * 4, np.array([1, 2, 2.25, 1.5]), VOTES)
+PREDICTED = np.array([[1, 0, 0], [0, 0.5, 0.5], [0, 0, 1], [0.5, 0.5, 0]])
+
+
+def test_every_metric_on_a_case_worked_by_hand():
+    actual, predicted = [1, 2, 2.25, 1.5], [1, 2.5, 3, 1.5]
+    assert Outcomes.of(TASK, LABELS, PREDICTED).metrics() == pytest.approx(
+        {
+            "accuracy": 3 / 4,  # A mean of exactly 2 is low, and b is called high.
+            "balanced_accuracy": (1 + 2 / 3) / 2,
+            "lcc": stats.pearsonr(actual, predicted)[0],
+            "srcc": 1,
+            "mae": (0.5 + 0.75) / 4,
+            "rmse": ((0.5**2 + 0.75**2) / 4) ** 0.5,
+            # Photo d has no histogram, so it has no EMD.
+            "emd": ((0.5**2 / 3) ** 0.5 + ((0.25**2 + 0.5**2) / 3) ** 0.5) / 3,
+            "emd_r1": (0.5 / 3 + 0.75 / 3) / 3,
+        }
+    )
+
+
+def test_a_constant_answer_gets_the_commoner_class_and_no_correlation():
+    found = constant_answer(TASK, LABELS, np.array([0, 0, 1.0]))
+    assert (found["accuracy"], found["balanced_accuracy"], found["srcc"]) == (0.75, 0.5, None)
+    assert found["mae"] == pytest.approx((2 + 1 + 0.75 + 1.5) / 4)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=2))
+def test_correlations_match_scipy_with_ties(pairs):
+    first, second = np.array(pairs, float).T
+    if np.ptp(first) and np.ptp(second):
+        assert metrics.lcc(first, second) == pytest.approx(
+            stats.pearsonr(first, second)[0], abs=1e-9
+        )
+        assert metrics.srcc(first, second) == pytest.approx(
+            stats.spearmanr(first, second)[0], abs=1e-9
+        )
+    else:
+        assert metrics.lcc(first, second) is metrics.srcc(first, second) is None
+
+
+def test_emd_matches_scipy_and_the_loss_matches_the_metric():
+    first, second = np.random.default_rng(0).dirichlet(np.ones(10), (2, 5))
+    bins = range(10)
+    distances = [
+        stats.wasserstein_distance(bins, bins, a, b) for a, b in zip(first, second, strict=True)
+    ]
+    np.testing.assert_allclose(metrics.emd(first, second, r=1) * 10, distances)
+    loss = losses.emd(torch.tensor(first).log(), torch.tensor(second))
+    np.testing.assert_allclose(loss, metrics.emd(first, second, r=2), atol=1e-6)
+
+
+def test_the_emd_loss_has_a_finite_gradient_at_zero_distance():
+    logits = torch.zeros(1, 4, requires_grad=True)
+    losses.emd(logits, torch.full((1, 4), 0.25)).sum().backward()
+    assert logits.grad.tolist() == [[0, 0, 0, 0]]
+
+
+def test_a_rare_class_pulls_as_hard_as_a_common_one():
+    bias = torch.zeros(2, requires_grad=True)
+    targets = torch.eye(2)[[0, 0, 0, 1]]
+    loss = losses.balanced_cross_entropy(bias.expand(4, 2), targets, targets.mean(dim=0)).mean()
+    loss.backward()
+    assert loss.item() == pytest.approx(np.log(2))
+    assert bias.grad.abs().max() < 1e-6
+
+
+def test_the_interval_matches_scipys_bootstrap():
+    errors = np.random.default_rng(1).exponential(size=200)
+    ours = bootstrap(
+        lambda rows: dict.fromkeys(metrics.TITLES) | {"mae": errors[rows].mean()}, np.arange(200)
+    )
+    theirs = stats.bootstrap([errors], np.mean, method="percentile", rng=0).confidence_interval
+    assert ours["mae"] == pytest.approx(tuple(theirs), abs=0.02)
+    assert ours["srcc"] is None

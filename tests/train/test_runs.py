@@ -1,0 +1,241 @@
+import csv
+import json
+import os
+import shutil
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from foveal.pipeline.build import build_shards, run_stage
+from foveal.runtime.errors import FovealError
+from foveal.shards.reader import Reader
+from foveal.train.checkpoint import Checkpoint
+from foveal.train.evaluation import Predictions, compare, evaluate, predict
+from foveal.train.run import train
+from foveal.train.settings import Settings
+from tests.samples import contents, kill, rated_folder, run, started, wait_until
+
+pytestmark = pytest.mark.slow
+
+QUICK = Settings("single-column", backbone="alexnet", epochs=2, batch_size=11)
+QUICK_WORDS = "--model=single-column", "--backbone=alexnet", "--device=cpu"
+
+
+def progress_of(folder):
+    path = folder / "run.json"
+    return json.loads(path.read_text())["progress"] if path.exists() else {"step": 0, "phase": 0}
+
+
+def weights_of(path):
+    return Checkpoint.load(path).digest()
+
+
+@pytest.fixture(scope="module")
+def own_labels(tmp_path_factory):
+    """Gives 48 small photos' shards, with votes or with labels of another kind."""
+    folder = tmp_path_factory.mktemp("own")
+    source = rated_folder(folder / "photos", 48, (96, 64), ("train", "val", "train", "test"))
+    shutil.copy(source.root / "0.jpg", source.root / "3.jpg")
+
+    def build(dark=None, light=None):
+        labels = source.root / "votes.csv"
+        if dark is not None:
+            rows = [line.split(",") for line in labels.read_text().splitlines()[1:]]
+            labels = folder / "labels.csv"
+            labels.write_text(
+                "photo,split,label\n"
+                + "".join(f"{r[0]},{r[1]},{dark if r[2] == '9' else light}\n" for r in rows)
+            )
+        views = ["resized", "padded", "center"]
+        return build_shards(
+            replace(source, labels=labels), folder / "shards", views=views, device="cpu"
+        )
+
+    return build
+
+
+def test_each_epoch_reads_every_training_photo_once_in_a_new_order(store, tmp_path, monkeypatch):
+    reads, read = [], Reader.read
+    monkeypatch.setattr(
+        Reader, "read", lambda self, v, row: reads.append((row, v)) or read(self, v, row)
+    )
+    train(store, QUICK, tmp_path)  # Its last batch has one photo.
+    splits = store.reader([]).labels.splits
+    rows = [row for row, _ in reads if splits[row] == "train"]
+    everyone = [row for row, split in enumerate(splits) if split == "train"]
+    assert sorted(rows[:12]) == sorted(rows[12:]) == everyone and rows[:12] != rows[12:]
+    assert {view for row, view in reads if row in everyone} == {"resized", "padded", "center"}
+    assert "test" not in {splits[row] for row, _ in reads}
+
+
+def test_a_seed_decides_the_weights_and_a_run_records_how_it_was_made(store, tmp_path, capsys):
+    for name, seed in ("a", 0), ("b", 0), ("c", 1):
+        train(store, replace(QUICK, seed=seed), tmp_path / name)
+    assert weights_of(tmp_path / "a") == weights_of(tmp_path / "b") != weights_of(tmp_path / "c")
+    assert "too few validation photos" in capsys.readouterr().err
+    assert weights_of(tmp_path / "a") == weights_of(tmp_path / "a/last.pt")
+
+    card = torch.load(tmp_path / "c/best.pt", weights_only=True)["card"]
+    assert (card["settings"]["seed"], card["protocol"]) == (1, "the table's split column")
+    assert card["recipe"]["ingest"] == {"working_size": 800}
+    assert torch.__version__.startswith(card["environment"]["torch"])
+    log = EventAccumulator(str(tmp_path / "c/tensorboard")).Reload()
+    losses = [epoch["val_loss"] for epoch in progress_of(tmp_path / "c")["epochs"]]
+    assert [event.value for event in log.Scalars("val/loss")] == pytest.approx(losses)
+
+
+@pytest.mark.parametrize(
+    "stop", [kill, lambda process: os.killpg(process.pid, signal.SIGINT)], ids=["kill", "ctrl-c"]
+)
+def test_a_stopped_run_resumes_mid_epoch_to_the_same_weights(store, tmp_path, stop):
+    words = "train", "run", "--shards", store.folder, *QUICK_WORDS, "--epochs=2", "--batch-size=2"
+    run(*words, "--out", tmp_path / "whole")
+    broken = tmp_path / "broken"
+    with started(*words, "--out", broken, "--save-every=0") as process:
+        wait_until(lambda: progress_of(broken)["step"] >= 2, process)
+        stop(process)
+        assert "Traceback" not in process.communicate()[1]
+    assert 0 < Checkpoint.load(broken / "last.pt").resume["progress"]["step"] < 6
+    assert "Resuming" in run(*words, "--out", broken).stderr
+    assert weights_of(broken / "last.pt") == weights_of(tmp_path / "whole/last.pt")
+    assert progress_of(broken) == progress_of(tmp_path / "whole")
+    assert not list(broken.rglob("*partial"))
+
+
+def test_a_stage_rerun_during_training_stops_it_and_bars_resuming(store_copy, tmp_path):
+    words = (
+        "train",
+        "run",
+        "--shards",
+        store_copy.folder,
+        "--out",
+        tmp_path / "run",
+        "--batch-size=1",
+        "--device=cpu",
+    )
+    with started(*words, "--save-every=0") as process:
+        wait_until((tmp_path / "run/last.pt").exists, process)
+        process.suspend()
+        run_stage(store_copy.folder, "enhance", {"enhance": {"neighbours": 4}}, "cpu")
+        process.resume()
+        errors = process.communicate()[1]
+    assert process.returncode == 1 and "rebuilt while it was being read" in errors
+
+    mend = f"pipeline run-stage enhance --shards {store_copy.folder} --set=enhance.neighbours=8"
+    assert mend in run(*words, ok=False).stderr
+    evaluation = "train", "evaluate", tmp_path / "run/last.pt", "--shards", store_copy.folder
+    assert mend in run(*evaluation, ok=False).stderr
+    run(*mend.split())
+    run(*evaluation)
+
+
+def test_another_run_or_other_files_are_not_overwritten_unasked(store, trained, tmp_path, capsys):
+    folder = shutil.copytree(trained("single-column"), tmp_path / "run")
+    (folder / "notes.txt").write_text("mine")
+    before = contents(folder)
+    train(store, Checkpoint.load(folder).card.settings, folder)
+    assert "already finished" in capsys.readouterr().err
+    with pytest.raises(FovealError, match=r"holds a run with .*--max-steps 1"):
+        train(store, QUICK, folder)
+    with pytest.raises(FovealError, match="already holds other files"):
+        train(store, QUICK, tmp_path, overwrite=True)
+    assert contents(folder) == before
+    train(store, QUICK, folder, overwrite=True)
+    assert Checkpoint.load(folder).card.settings == QUICK and (folder / "notes.txt").exists()
+
+
+def test_a_collapse_and_a_loss_that_is_not_finite_are_reported(store, tmp_path, capsys):
+    train(store, replace(QUICK, lr=1e-12), tmp_path / "flat")
+    assert "collapsed to a constant" in capsys.readouterr().err
+    with pytest.raises(FovealError, match="too high a learning rate"):
+        train(store, replace(QUICK, lr=1e20, optimizer="sgd"), tmp_path / "wild")
+
+
+def test_a_checkpoint_from_the_future_or_with_code_in_it_is_refused(trained, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    content = torch.load(trained("single-column") / "best.pt")
+    for change, message in (
+        ({"format": 9}, "version 9.*version 1"),
+        ({"card": Payload()}, "not a Foveal"),
+    ):
+        torch.save(content | change, tmp_path / "best.pt")
+        with pytest.raises(FovealError, match=message):
+            Checkpoint.load(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("dark", "light"), [(None, None), (12, 87), ("bad", "good")])
+def test_each_kind_of_label_is_learnt_and_the_best_epoch_is_kept(own_labels, tmp_path, dark, light):
+    store = own_labels(dark, light)
+    train(store, Settings("dinov2", head_epochs=5, epochs=1, batch_size=8), tmp_path)
+    result = evaluate(predict(tmp_path, store, ["test"]))
+    assert result["accuracy"] > 0.8 > result["constant"]["accuracy"]
+    assert (result["mae"] is None, result["emd"] is None) == (dark == "bad", dark is not None)
+    assert result["also_in_training"] == ["3.jpg (the same as 0.jpg)"]
+
+    metric = "balanced_accuracy" if dark == "bad" else "srcc"
+    best = max(epoch["val"][metric] for epoch in progress_of(tmp_path)["epochs"])
+    assert predict(tmp_path, store, ["val"]).outcomes.metrics()[metric] == pytest.approx(best)
+
+
+def test_a_run_fine_tunes_to_another_scale_and_is_not_evaluated_on_it(
+    own_labels, trained, tmp_path
+):
+    store, earlier = own_labels(12, 87), trained("dinov2")
+    with pytest.raises(FovealError, match=r"votes from 1 to 5.*scores from 10 to 90"):
+        predict(earlier, store, ["test"])
+    words = (
+        "train",
+        "run",
+        "--shards",
+        store.folder,
+        "--init",
+        earlier,
+        "--out",
+        tmp_path,
+        "--max-steps=1",
+    )
+    assert "--init decides --model" in run(*words, "--model=ffven", ok=False).stderr
+    run(*words, "--lr=1e-9", "--head-lr=1e-9")
+    assert Checkpoint.load(tmp_path).card.settings.init == weights_of(earlier)
+    assert predict(tmp_path, store, ["val", "test"]).outcomes.metrics()["srcc"] > 0.5
+
+
+def test_evaluate_prints_json_and_writes_each_prediction(store, trained, tmp_path):
+    words = "train", "evaluate", trained("ffven"), "--shards", store.folder, "--split=all"
+    result = json.loads(run(*words, "--json", "--predictions", tmp_path / "p.csv").stdout)
+    with (tmp_path / "p.csv").open() as file:
+        errors = [float(row["predicted"]) - float(row["actual"]) for row in csv.DictReader(file)]
+    assert result["n"] == len(errors) == sum(part["n"] for part in result["slices"].values()) == 20
+    low, high = result["intervals"]["mae"]
+    assert (
+        low < result["mae"] == pytest.approx(np.abs(errors).mean(), abs=1e-5)
+        and result["mae"] < high
+    )
+    assert "constant answer" in run(*words).stdout
+
+
+def test_a_comparison_tells_a_real_difference_from_noise(store, trained):
+    card, labels = Checkpoint.load(trained("ffven")).card, store.reader([]).labels
+    rng = np.random.default_rng(0)
+
+    def off_by(share, rows=range(20)):
+        guesses = (1 - share) * card.task.targets(labels) + share * rng.dirichlet(np.ones(5), 20)
+        return Predictions(card, "", labels.take(rows), guesses[list(rows)], [])
+
+    def verdict(first, second):
+        return compare(first, second)["metrics"]["mae"]["verdict"]
+
+    assert verdict(off_by(0.1), off_by(0.9, range(19, -1, -1))) == "first is better"
+    assert verdict(off_by(0.9), off_by(0.1)) == "second is better"
+    assert verdict(off_by(0.5), off_by(0.5)) == "within noise"
+    assert verdict(off_by(0.1), off_by(0.9, range(8))) == "too few photos to say"
+    words = "train", "compare", trained("ffven"), trained("dinov2"), "--shards", store.folder
+    assert "On the same 4 photos" in run(*words).stdout

@@ -1,0 +1,212 @@
+"""The plain baseline: each job as a competent researcher would write it with stock parts.
+
+It borrows Foveal's models, filter and crop sampler, so it is timed on the same work. Run it as
+`python -m foveal.tools.bench.baseline JOB PHOTOS OUT DEVICE BATCH_SIZE`.
+"""
+
+import csv
+import random
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from safetensors.torch import load_file
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+from torchvision.models import resnet50
+from torchvision.transforms.v2 import functional as transforms
+
+from foveal.pipeline.ops.adaptive_filter import adaptive_filter
+from foveal.pipeline.stages.base import SIDE
+from foveal.pipeline.stages.crops import RandomCrops
+from foveal.pipeline.stages.ingest import Photo
+from foveal.runtime.devices import find_devices
+from foveal.runtime.threads import core_count
+from foveal.runtime.weights import weights_file
+from foveal.tools.bench.photos import VOTES_NAME
+from foveal.train import losses
+from foveal.train.models import MODELS
+from foveal.train.models.base import CROPS
+from foveal.train.models.multicolumn import SALIENCY, WHOLE
+from foveal.train.models.trunks import Normalise
+from foveal.train.schedule import Learner
+from foveal.train.settings import Settings
+
+TORCHRAY_BATCH = 64
+DETECTORS = {"spectral": "SpectralResidual", "finegrained": "FineGrained"}
+
+
+@dataclass(frozen=True)
+class Setup:
+    photos: Path
+    out: Path
+    device: torch.device
+    batch_size: int
+
+
+def open_photo(path: Path) -> Image.Image:
+    image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+    image.thumbnail((800, 800), Image.Resampling.LANCZOS)
+    return image
+
+
+def make_view(image: Image.Image, view: str) -> Any:
+    if view in CROPS:
+        photo = Photo(np.asarray(image))
+        left, top, right, bottom = RandomCrops().boxes(photo)[CROPS.index(view)]
+        return np.array(photo.croppable[top:bottom, left:right])
+    if view == "center":
+        image = transforms.center_crop(image, [SIDE, SIDE])
+    elif view == "padded":
+        image = ImageOps.pad(image, (max(image.size),) * 2)
+    elif view in SALIENCY:
+        detector = getattr(cv2.saliency, f"StaticSaliency{DETECTORS[view]}_create")()
+        saliency = detector.computeSaliency(cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR))[1]
+        image = Image.fromarray((saliency * 255).astype(np.uint8))
+    return np.array(image.resize((SIDE, SIDE), Image.Resampling.LANCZOS))
+
+
+def png(pixels: Any) -> bytes:
+    return cv2.imencode(".png", pixels[..., ::-1] if pixels.ndim == 3 else pixels)[1].tobytes()
+
+
+class Photos(Dataset[Any]):
+    def __init__(self, folder: Path, prepare: Callable[[Path, Tensor], Any]) -> None:
+        with (folder / VOTES_NAME).open() as file:
+            rows = list(csv.reader(file))[1:]
+        self.paths, self.prepare = [folder / row[0] for row in rows], prepare
+        self.votes = torch.tensor([list(map(float, row[2:])) for row in rows])
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.prepare(self.paths[index], self.votes[index] / self.votes[index].sum())
+
+
+class Enhancer:
+    def __init__(self, device: torch.device) -> None:
+        from torchray.attribution import excitation_backprop as torchray
+
+        resnet = resnet50()
+        resnet.load_state_dict(load_file(weights_file("resnet50.tv_in1k")))
+        self.normalise = Normalise().to(device)
+        self.explain = partial(
+            torchray.excitation_backprop,
+            torchray.update_resnet(resnet).to(device).eval(),
+            target=None,
+            saliency_layer="layer3",
+            # The top class, without a forward pass of its own.
+            get_backward_gradient=lambda logits, _: (
+                logits == logits.amax(1, keepdim=True)
+            ).float(),
+        )
+
+    def __call__(self, resized: Tensor) -> tuple[Tensor, Tensor]:
+        interest = self.explain(self.normalise(resized))[:, 0].detach()
+        return interest, adaptive_filter(resized, interest, neighbours=8, brightness=2)
+
+
+def _encoded_views(views: Sequence[str], path: Path, _votes: Tensor) -> Any:
+    image = open_photo(path)
+    pictures = {view: make_view(image, view) for view in views}
+    sample = {f"{view}.png": png(pixels) for view, pixels in pictures.items()}
+    return pictures["resized"], sample | {"__key__": path.stem, "photo.jpg": path.read_bytes()}
+
+
+def build(views: Sequence[str], setup: Setup) -> None:
+    from webdataset import TarWriter
+
+    photos = Photos(setup.photos, partial(_encoded_views, views))
+    enhance = Enhancer(setup.device)
+    with TarWriter(str(setup.out / "views.tar")) as tar:
+        for resized, samples in DataLoader(photos, TORCHRAY_BATCH, num_workers=core_count()):
+            interest, enhanced = (
+                found.cpu().numpy() for found in enhance(resized.to(setup.device))
+            )
+            for row in range(len(resized)):
+                sample = {name: values[row] for name, values in samples.items()}
+                tar.write(
+                    sample | {"interest.npy": interest[row], "enhanced.png": png(enhanced[row])}
+                )
+
+
+def _drawn_views(columns: Sequence[Sequence[str]], path: Path, votes: Tensor) -> Any:
+    image = open_photo(path)
+    views = [np.atleast_3d(make_view(image, random.choice(column))) for column in columns]
+    return [np.broadcast_to(view, (SIDE, SIDE, 3)).copy() for view in views], votes
+
+
+def train(name: str, epochs: int | None, setup: Setup) -> None:
+    """Eager fp32. FF-VEN sees the resized photo, as if the enhanced one had been saved for it."""
+    chosen = MODELS[name]
+    model = chosen(Settings(name, backbone="vgg16"), 2 if chosen.is_classifier else 10)
+    model.load_pretrained()
+    model.to(setup.device)
+    photos = Photos(
+        setup.photos,
+        partial(_drawn_views, model.columns if chosen.is_classifier else [["resized"]]),
+    )
+    loader = DataLoader(
+        photos,
+        setup.batch_size,
+        shuffle=True,
+        num_workers=core_count(),
+        pin_memory=setup.device.type == "cuda",
+        persistent_workers=True,
+    )
+    for phase in model.phases():
+        learner = Learner(model, phase, 0.9, 1, None)
+        for _ in range(epochs or phase.epochs):
+            for pictures, votes in loader:
+                logits = model(
+                    [model.encode(n, p.to(setup.device)) for n, p in enumerate(pictures)]
+                )
+                votes = votes.to(setup.device)
+                if chosen.is_classifier:
+                    loss = torch.nn.functional.cross_entropy(logits, (votes.argmax(1) > 5).long())
+                else:
+                    loss = losses.emd(logits, votes).mean()
+                learner.learn(loss, 0)
+    torch.save(model.state_dict(), setup.out / f"{name}.pt")
+
+
+def train_chain(setup: Setup) -> None:
+    for name in *MODELS["triple-column"].parents, "triple-column":
+        train(name, None, setup)
+
+
+def score(setup: Setup) -> None:
+    model = MODELS["ffven"](Settings(), 10)
+    model.load_pretrained()
+    model.to(setup.device)
+    enhance = Enhancer(setup.device)
+    for path in setup.photos.iterdir():
+        if path.name == VOTES_NAME:
+            continue
+        _, enhanced = enhance(
+            torch.from_numpy(make_view(open_photo(path), "resized"))[None].to(setup.device)
+        )
+        with torch.no_grad():
+            print(path, model([model.encode(0, enhanced)]).softmax(dim=1).tolist())
+
+
+JOBS: dict[str, Callable[[Setup], object]] = {
+    "build": partial(build, (*WHOLE, *CROPS, *SALIENCY)),
+    "build-ffven": partial(build, ("resized",)),
+    "train-ffven": partial(train, "ffven", 1),
+    "train-triple": train_chain,
+    "score": score,
+}
+
+if __name__ == "__main__":
+    job, folder, out, device, batch_size = sys.argv[1:]
+    Path(out).mkdir()
+    JOBS[job](Setup(Path(folder), Path(out), find_devices(device)[0], int(batch_size)))

@@ -1,0 +1,49 @@
+"""The commands that `foveal bench` times."""
+
+from dataclasses import dataclass
+
+BUILD = "pipeline build-shards --dataset=folder --root={photos} --device={device}"
+TRAIN = "train run --shards={build} --out={out} --batch-size={batch_size} --device={device}"
+READ = "import sys, foveal.shards as s; all(s.open_shards(sys.argv[1]).samples(['enhanced']))"
+# One parameter of each stage that has any. The others have nothing to rerun with.
+CHANGES = {
+    "random-crops": "random-crops.seed=1",
+    "interest": "interest.layer=layer4",
+    "enhance": "enhance.neighbours=4",
+}
+BUILT_ALONE = ("resize", "pad", "center-crop", "spectral", "fine-grained")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`{out}` is the job's own folder, and `{build}` and `{train-ffven}` are those jobs'."""
+
+    command: str
+    has_baseline: bool = False
+    copies: str | None = None  # A job whose folder this one starts from, since it changes it.
+
+
+def _rerun(stage: str) -> str:
+    return f"pipeline run-stage {stage} --shards={{out}} --device={{device}}"
+
+
+JOBS = {
+    "build": Job(f"{BUILD} --out={{out}}", has_baseline=True),
+    "build-ffven": Job(f"{BUILD} --out={{out}} --views=enhanced", has_baseline=True),
+    "train-ffven": Job(f"{TRAIN} --epochs=1", has_baseline=True),
+    "train-triple": Job(f"{TRAIN} --model=triple-column --backbone=vgg16", has_baseline=True),
+    "train-dinov2": Job(f"{TRAIN} --model=dinov2"),
+    "score": Job("foveal score {train-ffven} {photos} --device={device}", has_baseline=True),
+    "evaluate": Job("train evaluate {train-ffven} --shards={build} --split=all --device={device}"),
+    "build-one-view": Job(f"{BUILD} --out={{out}} --views=crop0"),
+    **{f"stage-{name}": Job(_rerun(name), copies="build-one-view") for name in BUILT_ALONE},
+    **{
+        f"stage-{name}": Job(f"{_rerun(name)} --set={c}", copies="build")
+        for name, c in CHANGES.items()
+    },
+    "build-nothing": Job(f"{BUILD} --out={{build}}"),
+    "status": Job("pipeline status --shards={build}"),
+    "verify": Job("pipeline verify --shards={build}"),
+    "open-shards": Job(f'python -c "{READ}" {{build}}'),
+    "help": Job("foveal --help"),
+}
