@@ -10,7 +10,7 @@ from foveal.pipeline.build import build_shards
 from foveal.shards import open_shards
 from foveal.train.run import train
 from foveal.train.settings import Settings
-from tests.samples import rated_folder
+from tests.samples import SPLITS, rated_folder
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50
@@ -29,8 +29,7 @@ def reference_data():
 
 @pytest.fixture(scope="session")
 def source(tmp_path_factory):
-    splits = ("train", "val", "train", "test", "train")
-    return rated_folder(tmp_path_factory.mktemp("rated") / "photos", 20, splits=splits)
+    return rated_folder(tmp_path_factory.mktemp("rated") / "photos", 20, splits=SPLITS)
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,8 @@ from skimage import data
 from foveal.pipeline.datasets import Source
 
 BIN = Path(sys.executable).parent
+# Five to a round, so that each split gets all four scenes.
+SPLITS = ("train", "val", "train", "test", "train")
 SIZES = [(640, 480), (300, 500), (224, 224), (120, 90), (800, 160), (1000, 750)]
 
 

@@ -17,7 +17,7 @@ from foveal.train.checkpoint import Checkpoint
 from foveal.train.evaluation import Predictions, compare, evaluate, predict
 from foveal.train.run import train
 from foveal.train.settings import Settings
-from tests.samples import contents, kill, rated_folder, run, started, wait_until
+from tests.samples import SPLITS, contents, kill, rated_folder, run, started, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -36,9 +36,9 @@ def weights_of(path):
 
 @pytest.fixture(scope="module")
 def own_labels(tmp_path_factory):
-    """Gives 48 small photos' shards, with votes or with labels of another kind."""
+    """Gives 60 small photos' shards, with votes or with labels of another kind."""
     folder = tmp_path_factory.mktemp("own")
-    source = rated_folder(folder / "photos", 48, (96, 64), ("train", "val", "train", "test"))
+    source = rated_folder(folder / "photos", 60, (96, 64), SPLITS)
     shutil.copy(source.root / "0.jpg", source.root / "3.jpg")
 
     def build(dark=None, light=None):
