@@ -45,7 +45,7 @@ class Exhibit:
         image = Image.fromarray(self.photo.croppable)
         pen = ImageDraw.Draw(image)
         for view, (left, top, right, bottom) in boxes.items():
-            width = max(2, max(image.size) // 130)
+            width = max(2, max(image.size) // 70)
             pen.rectangle(
                 (left, top, right - 1, bottom - 1), outline=BOX_COLOURS[view], width=width
             )
