@@ -14,7 +14,7 @@ from foveal.runtime.commands import (
     overwrite_option,
     shards_option,
 )
-from foveal.train.options import COUNT, protocol_options, schedule_options, split_option
+from foveal.train.options import COUNT, SEED, protocol_options, schedule_options, split_option
 
 
 @click.group(cls=Commands)
@@ -137,14 +137,13 @@ def reproduce(
     from foveal.shards import open_shards
     from foveal.train.settings import Settings
 
-    if not all(seed.isdecimal() for seed in seeds):
-        raise click.UsageError("--seeds takes whole numbers, such as 0,1,2.")
+    numbers = [SEED.convert(click.INT(seed), None, None) for seed in seeds]
     store = open_shards(shards)
 
     from foveal.tools.reproduce import reproduce
     from foveal.tools.reproduce.experiments import Experiments
 
-    experiments = Experiments(store, out, Settings(**options), list(map(int, seeds)), device)
+    experiments = Experiments(store, out, Settings(**options), numbers, device)
     reproduce(experiments, paper, backbone, only_plan=plan)
 
 

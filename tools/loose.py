@@ -34,9 +34,11 @@ class Viewed:
 def expand(inputs: Iterable[Input]) -> Iterator[Input]:
     """Replace each folder with the photos below it."""
     for item in inputs:
-        if isinstance(item, str | os.PathLike) and Path(item).is_dir():
-            for prefix, names in walk(Path(item)):
+        if isinstance(item, str | os.PathLike) and os.path.isdir(item):  # noqa: PTH112 - it never raises
+            closed: list[Path] = []
+            for prefix, names in walk(Path(item), closed.append):
                 yield from (Path(item, prefix, name) for name in names if is_photo(name))
+            yield from closed  # To be reported as any unreadable file is.
         else:
             yield item
 

@@ -1,9 +1,10 @@
 """`foveal score`: streams scores, and keeps them on disk when they must be sorted or resumed."""
 
 import json
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -65,14 +66,17 @@ class Journal:
         return (Score(**json.loads(row)) for (row,) in self._db.execute(query, (top or -1,)))
 
     def _key(self, path: str) -> str:
-        facts = Path(path).stat() if Path(path).exists() else None
-        return json.dumps([self._run, path, facts and (facts.st_size, facts.st_mtime_ns)])
+        stamp = None
+        with suppress(OSError):
+            facts = Path(path).stat()
+            stamp = facts.st_size, facts.st_mtime_ns
+        return json.dumps([self._run, path, stamp])
 
 
 def score_photos(run: Path, inputs: Sequence[Path], output: Output, device_name: str) -> None:
     if output.file:
         check_may_write(output.file, output.overwrite)
-    if not any(path.exists() for path in inputs):
+    if not any(map(os.path.exists, inputs)):
         raise FovealError(f"There is no file or folder {inputs[0]}.")
     checkpoint, device = Checkpoint.load(run), find_devices(device_name)[0]
     prepare(device)

@@ -17,13 +17,14 @@ from foveal.runtime.files import atomic_write, inside
 from foveal.runtime.text import command
 from foveal.shards.recipe import Parameters
 from foveal.shards.store import Store
+from foveal.train.history import Progress
 from foveal.train.models import model_class
 from foveal.train.models.base import Model
 from foveal.train.settings import Settings
 from foveal.train.task import Task
 
 FORMAT_VERSION = 1
-BEST, LAST, SUMMARY = "best.pt", "last.pt", "run.json"
+BEST, LAST = "best.pt", "last.pt"
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Card:
         if mends:
             raise FovealError(
                 f"{store.folder} was built with another recipe than the run. "
-                f"To bring it in line: {' && '.join(mends)}"
+                f"Bring it in line with `{' && '.join(mends)}`."
             )
 
 
@@ -124,6 +125,12 @@ class Checkpoint:
             ValueError,
         ):
             raise FovealError(f"{path} is damaged, or is not a Foveal checkpoint.") from None
+
+    def progress(self) -> Progress:
+        return Progress.from_dict(self.resume["progress"]) if self.resume else Progress()
+
+    def optimizer_state(self) -> dict[str, Any] | None:
+        return self.resume["optimizer"] if self.resume else None
 
     def digest(self) -> str:
         """Tells these weights from any others."""

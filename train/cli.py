@@ -14,7 +14,7 @@ from foveal.runtime.commands import (
     overwrite_option,
     shards_option,
 )
-from foveal.train.options import protocol_options, schedule_options, split_option
+from foveal.train.options import SEED, protocol_options, schedule_options, split_option
 from foveal.train.settings import Settings
 
 
@@ -39,11 +39,11 @@ def main() -> None:
 @click.option("--views", callback=comma_separated, help="What dinov2 sees.  [default: resized]")
 @click.option("--init", type=PATH, help="Start from this earlier run, on any rating scale.")
 @click.option("--tap", type=click.IntRange(1, 4), help="FF-VEN's shallow block.  [default: 3]")
-@click.option("--seed", type=click.IntRange(0, 2**32), default=Settings.seed)
+@click.option("--seed", type=SEED, default=Settings.seed)
 @schedule_options
 @protocol_options
 @device_option
-@click.option("--overwrite", is_flag=True, help="Replace the run in --out instead of resuming it.")
+@click.option("--overwrite", is_flag=True, help="Replace a finished or different run in --out.")
 @click.option(
     "--save-every", type=click.FloatRange(min=0), default=60, help="Seconds between checkpoints."
 )
@@ -64,7 +64,8 @@ def run(
     store = open_shards(shards)
 
     from foveal.train.checkpoint import Checkpoint
-    from foveal.train.run import starting_from, train
+    from foveal.train.plan import starting_from
+    from foveal.train.run import train
 
     chosen = {name: value for name, value in options.items() if value is not None}
     settings, earlier = Settings(**chosen), Checkpoint.load(init) if init else None

@@ -39,11 +39,19 @@ class Data:
         return [self.reader.digests[row] for row in rows]
 
     def leaks(self, rows: Rows, trained_on: Collection[str]) -> list[str]:
-        """Name the held-out photos among `rows` whose pixels the model trains on, under any id."""
-        ids, digests = self.labels.ids, self.reader.digests
-        twins = {digests[row]: f" (the same as {ids[row]})" for row in self.rows(["train"])}
-        return [
-            ids[row] + twins.get(digests[row], "")
-            for row in rows
-            if self.labels.splits[row] != "train" and digests[row] in trained_on
-        ]
+        """Name the held-out photos among `rows` whose pixels the model has met, under any id.
+
+        A test photo also counts if it is among the validation photos, which pick the checkpoint.
+        """
+        ids, splits, digests = self.labels.ids, self.labels.splits, self.reader.digests
+        trained, validated = (
+            {digests[r]: ids[r] for r in self.rows([s])} for s in ("train", "val")
+        )
+        found = []
+        for row in rows:
+            if splits[row] != "train" and digests[row] in trained_on:
+                twin = trained.get(digests[row])
+                found.append(f"{ids[row]} (the same as {twin})" if twin else ids[row])
+            elif splits[row] == "test" and digests[row] in validated:
+                found.append(f"{ids[row]} (the same as {validated[digests[row]]}, which validates)")
+        return found

@@ -20,6 +20,6 @@ def warn_of_collapse(task: Task, scores: Floats) -> None:
 def warn_of_leaks(leaks: list[str]) -> None:
     if leaks:
         warn(
-            f"The training set holds the same picture as {counted(len(leaks), 'held-out photo')}, "
+            f"The model has met the picture of {counted(len(leaks), 'held-out photo')} before, "
             f"which flatters the results: {first_few(leaks, 10)}."
         )

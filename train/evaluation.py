@@ -12,6 +12,7 @@ import numpy as np
 from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.files import atomic_write
+from foveal.runtime.terminal import warn
 from foveal.shards.labels import Floats, Labels, Rows
 from foveal.shards.recipe import digest
 from foveal.shards.splits import SPLITS
@@ -40,6 +41,7 @@ class Predictions:
     labels: Labels
     probabilities: Floats
     leaks: list[str]
+    trained_on: int  # How many of these photos, whatever their split.
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -92,10 +94,12 @@ def predict(
         if cache:
             with atomic_write(cache) as file:
                 np.savez(file, allow_pickle=False, **{key: probabilities})
-    leaks = data.leaks(rows, set(checkpoint.trained_on))
+    trained_on = set(checkpoint.trained_on)
+    leaks = data.leaks(rows, trained_on)
     warn_of_leaks(leaks)
     warn_of_collapse(card.task, card.task.scores(probabilities))
-    return Predictions(card, data.protocol, data.labels.take(rows), probabilities, leaks)
+    seen = sum(photo in trained_on for photo in data.digests(rows))
+    return Predictions(card, data.protocol, data.labels.take(rows), probabilities, leaks, seen)
 
 
 def evaluate(predictions: Predictions) -> dict[str, Any]:
@@ -114,17 +118,18 @@ def evaluate(predictions: Predictions) -> dict[str, Any]:
         "model": predictions.card.settings.model,
         "protocol": predictions.protocol,
         "high": predictions.card.task.rule,
+        "splits": sorted(set(predictions.labels.splits)),
+        "trained_on": predictions.trained_on,
         "also_in_training": predictions.leaks,
     }
 
 
 def compare(first: Predictions, second: Predictions) -> dict[str, Any]:
     """First minus second on the photos that they share, with both resampled together."""
+    names = list(TITLES)
     if first.card.task.rule != second.card.task.rule:
-        raise FovealError(
-            f"One run calls a photo high for {first.card.task.rule} and the other for "
-            f"{second.card.task.rule}, so their figures do not compare."
-        )
+        warn("The runs call different photos high, so their accuracies are not compared.")
+        names = [name for name in names if "accuracy" not in name]
     shared, ours, theirs = np.intersect1d(first.labels.ids, second.labels.ids, return_indices=True)
     if not len(shared):
         raise FovealError("The two runs' protocols put no photo in this split for both of them.")
@@ -147,7 +152,7 @@ def compare(first: Predictions, second: Predictions) -> dict[str, Any]:
                 "verdict": _verdict(name, intervals[name], len(shared)),
             }
             for name, difference in differences(rows).items()
-            if difference is not None
+            if difference is not None and name in names
         },
     }
 

@@ -1,5 +1,6 @@
 """Options for every command that trains or evaluates."""
 
+import math
 from collections.abc import Callable
 from functools import reduce
 from typing import Any
@@ -11,8 +12,16 @@ from foveal.train.settings import Settings
 
 Decorator = Callable[[Any], Any]
 
+
+class Finite(click.FloatRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return number if math.isfinite(number) else self.fail(f"{value} is not finite.", param, ctx)
+
+
 COUNT = click.IntRange(min=1)
-RATE = click.FloatRange(min=0, min_open=True)
+SEED = click.IntRange(0, 2**32)
+RATE = Finite(min=0, min_open=True)
 
 
 def _together(*options: Decorator) -> Decorator:
@@ -27,10 +36,8 @@ schedule_options = _together(
     click.option("--lr", type=RATE, help="The learning rate while trunks train."),
     click.option("--head-lr", type=RATE, help="The learning rate while trunks are frozen."),
     click.option("--optimizer", type=click.Choice(["sgd", "adamw"])),
-    click.option(
-        "--momentum", type=click.FloatRange(0, 1), default=Settings.momentum, help="Of SGD."
-    ),
-    click.option("--weight-decay", type=click.FloatRange(min=0)),
+    click.option("--momentum", type=Finite(0, 1), default=Settings.momentum, help="Of SGD."),
+    click.option("--weight-decay", type=Finite(min=0)),
 )
 
 protocol_options = _together(

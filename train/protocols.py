@@ -23,6 +23,10 @@ def apply_protocol(labels: Labels, manifest: Manifest, settings: Settings) -> tu
     """Each photo's split, and a phrase that says how they were made."""
     check_choice("protocol", settings.protocol, PROTOCOLS)
     seed = settings.split_seed
+    if settings.fold and settings.protocol != "store":
+        raise FovealError("--fold makes splits of its own, so leave out --protocol.")
+    if settings.max_variance is not None and not labels.has_votes.any():
+        raise FovealError("--max-variance needs histograms of votes, and these labels have none.")
     if settings.fold:
         splits, phrase = _fold(labels, settings.fold, seed), f"fold {settings.fold}, seed {seed}"
     elif settings.protocol == "store":
@@ -38,6 +42,7 @@ def apply_protocol(labels: Labels, manifest: Manifest, settings: Settings) -> tu
     left_out = np.zeros(len(labels), bool)
     if settings.protocol == "ffven":
         left_out |= labels.scores == 5
+        phrase += ", without means of exactly 5"
     if settings.max_variance is not None:
         squares = (np.array(manifest.scale.ratings) - labels.scores[:, None]) ** 2
         votes = labels.votes

@@ -1,6 +1,5 @@
 """What a run leaves in its folder: checkpoints, a summary, a TensorBoard log and its curves."""
 
-import json
 import math
 import time
 from dataclasses import asdict
@@ -9,10 +8,11 @@ from typing import Any
 
 from torch.utils.tensorboard import SummaryWriter
 
-from foveal.runtime.files import inside, write_if_changed
+from foveal.runtime.files import inside
 from foveal.runtime.terminal import say
-from foveal.train.checkpoint import BEST, LAST, SUMMARY, Card, Checkpoint
+from foveal.train.checkpoint import BEST, LAST, Card, Checkpoint
 from foveal.train.data import Data
+from foveal.train.folder import write_summary
 from foveal.train.history import CURVES, LOG, Epoch, Progress, plot_curves
 from foveal.train.models.base import Model
 
@@ -21,14 +21,18 @@ FEWEST_TO_CHOOSE_BY = 10
 
 class Record:
     def __init__(
-        self, folder: Path, card: Card, data: Data, last: Checkpoint | None, save_seconds: float
+        self,
+        folder: Path,
+        card: Card,
+        data: Data,
+        trained_on: list[str],
+        last: Checkpoint | None,
+        save_seconds: float,
     ) -> None:
         self.folder, self.card, self._save_seconds = folder, card, save_seconds
-        self.progress = (
-            Progress.from_dict(last.resume["progress"]) if last and last.resume else Progress()
-        )
+        self.progress = last.progress() if last else Progress()
         self.validation_scores = last.validation_scores if last else []
-        self._trained_on = data.digests(data.rows(["train"], card.task))
+        self._trained_on = trained_on
         self._saved_at = time.monotonic()
         # Whatever a killed run logged after its last checkpoint is about to be logged again.
         self._log = SummaryWriter(inside(folder, LOG), purge_step=self.progress.step + 1)
@@ -92,8 +96,3 @@ class Record:
         return Checkpoint(
             self.card, model.state_dict(), self._trained_on, self.validation_scores, resume
         )
-
-
-def write_summary(folder: Path, card: Card, progress: Progress) -> None:
-    summary = {"card": asdict(card), "progress": asdict(progress)}
-    write_if_changed(inside(folder, SUMMARY), json.dumps(summary, indent=2).encode())

@@ -21,9 +21,10 @@ def span(interval: Sequence[float] | None) -> str:
 
 def show_evaluation(result: dict[str, Any]) -> None:
     show(
-        f"{result['model']} on {counted(result['n'], 'photo')}. High is {result['high']}. "
-        f"Splits: {result['protocol']}."
+        f"{result['model']} on {counted(result['n'], 'photo')} ({', '.join(result['splits'])}), "
+        f"of which it trained on {result['trained_on']:,}."
     )
+    show(f"High is {result['high']}. Splits: {result['protocol']}.")
     names = [name for name in TITLES if result[name] is not None]
     show_table(
         ["metric", "value", "95% interval", "constant answer"],

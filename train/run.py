@@ -1,104 +1,34 @@
-"""Sets a run up in its folder: checks it, trains what it starts from, and resumes it."""
+"""Carries a run out in its folder: from the start, from what it builds on, or from where it was."""
 
-import platform
-import shutil
-from collections.abc import Collection
 from contextlib import closing
-from dataclasses import dataclass, replace
-from importlib.metadata import version
+from dataclasses import replace
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
 
-from foveal.runtime.devices import CPU, describe, find_devices, has_fast_bfloat16, prepare
+from foveal.runtime.devices import CPU, prepare
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import check_folder_is_ours, exclusive, inside
-from foveal.runtime.terminal import say
-from foveal.shards.recipe import digest
+from foveal.runtime.terminal import say, warn
 from foveal.shards.store import Store
-from foveal.train.checkpoint import BEST, LAST, SUMMARY, Card, Checkpoint
-from foveal.train.data import Data
+from foveal.train.checkpoint import Checkpoint
 from foveal.train.diagnoses import warn_of_collapse, warn_of_leaks
-from foveal.train.history import CURVES, LOG, Progress
-from foveal.train.inputs import views_of
+from foveal.train.folder import (
+    SUMMARY,
+    AnotherRun,
+    Standing,
+    last_checkpoint,
+    remove_run,
+    standing_of,
+    write_summary,
+)
+from foveal.train.history import Progress
 from foveal.train.loop import Trainer
-from foveal.train.models import MODELS, model_class
-from foveal.train.models.base import Model
-from foveal.train.record import Record, write_summary
-from foveal.train.settings import Settings, option_name
-from foveal.train.task import Task
-
-LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")
-ARCHITECTURE = ("model", "backbone", "tap", "views")
-
-
-@dataclass(frozen=True)
-class Run:
-    """A run that has been checked against its shards. Nothing is written yet."""
-
-    card: Card
-    data: Data
-    model: Model
-    device: torch.device
-
-    @classmethod
-    def plan(cls, store: Store, settings: Settings, device_name: str) -> Self:
-        chosen = model_class(settings)
-        device = find_devices(device_name)[0]
-        views = views_of(chosen.columns_for(settings))
-        data = Data.of(store, views, settings)
-        candidates = data.labels.take(data.rows(["train"]))
-        if not candidates:
-            raise FovealError(f"{store.folder} has no photo in the train split.")
-        task = Task.choose(settings, store.manifest, chosen.is_classifier, candidates)
-        rows = {split: data.rows([split], task) for split in ("train", "val", "test")}
-        targets = task.targets(data.labels)
-        totals = targets[rows["train"]].sum(axis=0)
-        if task.is_classifier and not totals.all():
-            raise FovealError(
-                f"Training needs both classes, and has {totals[0]:.0f} low and {totals[1]:.0f} "
-                f"high photos ({task.rule}). Choose another --threshold or --label-rule."
-            )
-        used = [
-            [data.digests(rows[s]), targets[rows[s]].round(9).tolist()] for s in ("train", "val")
-        ]
-        card = Card(
-            settings=settings,
-            task=task,
-            views=views,
-            recipe=store.manifest.recipe.parameters_for(views),
-            dataset=store.manifest.dataset,
-            protocol=data.protocol,
-            photos={split: len(found) for split, found in rows.items()},
-            mean_target=(totals / totals.sum()).tolist(),
-            data_digest=digest(used),
-            environment=_environment(device),
-        )
-        torch.manual_seed(settings.seed)
-        model = chosen(settings, task.outputs)
-        return cls(card, data, model, device)
-
-    def earlier(self, folder: Path) -> Checkpoint | None:
-        """The last checkpoint of this same run in `folder`. Any other run there is refused."""
-        check_folder_is_ours(folder, SUMMARY)
-        saved = [name for name in (LAST, BEST) if (folder / name).exists()]
-        if not saved:
-            return None
-        checkpoint = Checkpoint.load(inside(folder, saved[0]))
-        card = checkpoint.card
-        advice = "Give --out another folder, or replace that run with --overwrite."
-        if differences := card.settings.differences(self.card.settings):
-            raise FovealError(f"{folder} holds a run with {', '.join(differences)}. {advice}")
-        if (card.data_digest, card.task) != (self.card.data_digest, self.card.task):
-            raise FovealError(f"{folder} holds a run on other photos, labels or splits. {advice}")
-        card.check_fits(self.data.store)
-        return checkpoint if checkpoint.resume else None
-
-
-def is_finished(last: Checkpoint | None) -> bool:
-    return bool(last and last.resume and last.resume["progress"]["finished"])
+from foveal.train.plan import Run
+from foveal.train.record import Record
+from foveal.train.schedule import unused_options
+from foveal.train.settings import Settings
 
 
 def train(
@@ -119,28 +49,25 @@ def train(
     """
     run = Run.plan(store, settings, device)
     card, model = run.card, run.model
-    check_folder_is_ours(folder, SUMMARY)
+    if parents is None and (unused := unused_options(model, settings)):
+        warn(f"{settings.model} makes no use of {' or '.join(unused)}.")
+    check_folder_is_ours(folder, SUMMARY)  # Before the lock, which would leave its file there.
     with exclusive(folder):
-        last = None if overwrite else run.earlier(folder)
-        if is_finished(last):
+        standing = _standing(run, folder, overwrite)
+        if standing == Standing.FINISHED:
             say(f"{folder} is already finished.")
             return
-        if last:
+        if standing == Standing.BEGUN and (last := last_checkpoint(folder)):
             say(f"Resuming {folder} from its last checkpoint.")
             model.load_state_dict(last.weights)
-        elif init:
-            model.take_over(init.weights)
-        else:
-            model.load_pretrained()
-            # Classes are balanced in training, so a classifier starts undecided.
-            model.start_at(
-                torch.tensor([0.5, 0.5] if card.task.is_classifier else card.mean_target)
-            )
-        if overwrite:
-            _remove_run(folder)
-        if not last:
-            write_summary(folder, card, Progress())
-        if model.parents and not (last or init):
+            _fit(run, folder, last, init, save_seconds)
+            return
+
+        _initialise(run, init)
+        if standing == Standing.NEW:
+            remove_run(folder)
+        write_summary(folder, card, Progress())
+        if model.parents and not init:
             homes = parents or {name: inside(folder, name) for name in model.parents}
             for name in model.parents:
                 parent = replace(settings, model=name)
@@ -153,48 +80,43 @@ def train(
                     parents=homes,
                 )
             model.warm_start([Checkpoint.load(homes[name]).model(CPU) for name in model.parents])
-        _fit(run, folder, last, save_seconds)
+        _fit(run, folder, None, init, save_seconds)
 
 
-def _fit(run: Run, folder: Path, last: Checkpoint | None, save_seconds: float) -> None:
+def _standing(run: Run, folder: Path, overwrite: bool) -> Standing:
+    """An unfinished run resumes even with `overwrite`, so repeating a command loses nothing."""
+    try:
+        standing = standing_of(folder, run.card, run.data.store)
+    except AnotherRun as error:
+        if not overwrite:
+            raise FovealError(f"{error} To start anew, change --out or add --overwrite.") from None
+        return Standing.NEW
+    return Standing.NEW if overwrite and standing == Standing.FINISHED else standing
+
+
+def _initialise(run: Run, init: Checkpoint | None) -> None:
+    if init:
+        run.model.take_over(init.weights)
+        return
+    run.model.load_pretrained()
+    # Classes are balanced in training, so a classifier starts undecided.
+    start = [0.5, 0.5] if run.card.task.is_classifier else run.card.mean_target
+    run.model.start_at(torch.tensor(start))
+
+
+def _fit(
+    run: Run, folder: Path, last: Checkpoint | None, init: Checkpoint | None, save_seconds: float
+) -> None:
     card, data = run.card, run.data
     counts = ", ".join(f"{count:,} {split}" for split, count in card.photos.items())
     say(f"Training {card.settings.model} on {run.device}. Photos: {counts} ({card.protocol}).")
-    trained_on = set(data.digests(data.rows(["train"], card.task)))
+    trained_on = {
+        *data.digests(data.rows(["train"], card.task)),
+        *(init.trained_on if init else ()),
+    }
     warn_of_leaks(data.leaks(data.rows(["val", "test"], card.task), trained_on))
     prepare(run.device)
     run.model.place(run.device)
-    with closing(Record(folder, card, data, last, save_seconds)) as record:
-        Trainer(run.model, data, record, run.device).train(
-            last.resume["optimizer"] if last and last.resume else None
-        )
+    with closing(Record(folder, card, data, sorted(trained_on), last, save_seconds)) as record:
+        Trainer(run.model, data, record, run.device).train(last.optimizer_state() if last else None)
     warn_of_collapse(card.task, np.array(record.validation_scores))
-
-
-def starting_from(init: Checkpoint, settings: Settings, chosen: Collection[str]) -> Settings:
-    """`settings` with the earlier run's architecture, which no `chosen` option may contradict."""
-    architecture = {name: getattr(init.card.settings, name) for name in ARCHITECTURE}
-    for name in chosen:
-        if name in architecture and getattr(settings, name) != architecture[name]:
-            raise FovealError(f"--init decides {option_name(name)}, so leave that option out.")
-    return replace(settings, **architecture, init=init.digest())
-
-
-def _remove_run(folder: Path) -> None:
-    """Only what a run writes: anything else that the user keeps there stays."""
-    for name in BEST, LAST, CURVES:
-        (folder / name).unlink(missing_ok=True)
-    if (folder / LOG).is_dir():
-        shutil.rmtree(inside(folder, LOG))
-    for name in MODELS:
-        if (folder / name / SUMMARY).exists():
-            _remove_run(inside(folder, name))
-
-
-def _environment(device: torch.device) -> dict[str, str]:
-    return {
-        "device": describe(device),
-        "precision": "bfloat16" if has_fast_bfloat16(device) else "float32",
-        "python": platform.python_version(),
-        **{library: version(library) for library in LIBRARIES},
-    }

@@ -10,7 +10,7 @@ from foveal.shards.labels import Rows
 from foveal.shards.reader import Reader
 from foveal.train.feed import Step, split_rows
 from foveal.train.models.base import Columns, Model, Phase
-from foveal.train.settings import Settings
+from foveal.train.settings import Settings, option_name
 
 
 def phases_of(model: Model, settings: Settings) -> list[Phase]:
@@ -31,6 +31,13 @@ def phases_of(model: Model, settings: Settings) -> list[Phase]:
         )
         phases.append(chosen)
     return phases
+
+
+def unused_options(model: Model, settings: Settings) -> list[str]:
+    phases = phases_of(model, settings)
+    unused = [] if any(not phase.unfrozen for phase in phases) else ["head_epochs", "head_lr"]
+    unused += [] if any(phase.optimizer == "sgd" for phase in phases) else ["momentum"]
+    return [option_name(n) for n in unused if getattr(settings, n) != getattr(Settings, n)]
 
 
 class Learner:

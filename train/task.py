@@ -54,6 +54,8 @@ class Task:
             threshold = PAPERS_THRESHOLD
         else:
             threshold = float(np.median(train.scores))
+            if threshold == train.scores.max() > train.scores.min():  # No photo would be above it.
+                threshold = float(np.unique(train.scores)[-2:].mean())
         return cls(scale, is_classifier or scale.kind == "binary", rule, threshold)
 
     @classmethod

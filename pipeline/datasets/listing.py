@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from foveal.runtime.errors import FovealError
@@ -11,7 +11,7 @@ PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp"),
     *(".tif", ".tiff", ".bmp", ".gif", ".heic", ".heif"),
 )
-FOVEAL_MARKERS = ("manifest.json", "run.json")
+RUN_MARKERS = {"run.json", "best.pt"}  # A run's folder holds a plot, which is no photo.
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 # Sorted file names under each folder's prefix ("", "images/", ...), the shallowest folder first.
@@ -26,8 +26,13 @@ def list_files(root: Path) -> Listing:
     return dict(walk(root))
 
 
-def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
-    """Leaves out hidden files, and Foveal's own stores and runs. Follows links to folders."""
+def walk(
+    root: Path, unreadable: Callable[[Path], None] | None = None
+) -> Iterator[tuple[str, list[str]]]:
+    """Leaves out hidden files and Foveal's own runs. Follows links to folders.
+
+    A folder that cannot be listed is an error, unless `unreadable` is there to hear of it.
+    """
     visited: set[Path] = set()
     # Links wait until last, so that a folder with two names is listed under its own.
     folders, links = deque([""]), deque[str]()
@@ -37,8 +42,14 @@ def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
         if folder in visited:
             continue
         visited.add(folder)
-        names, subfolders = _scan(folder)
-        if prefix and any(marker in names for marker in FOVEAL_MARKERS):
+        try:
+            names, subfolders = _scan(folder)
+        except OSError:
+            if unreadable is None:
+                raise
+            unreadable(root / prefix)
+            continue
+        if prefix and RUN_MARKERS.issubset(names):
             continue
         yield prefix, names
         for name in subfolders:

@@ -49,6 +49,8 @@ BUILD = "build-shards --dataset folder --root photos --out new"
         (pipeline, "status --shards new", "does not exist"),
         (train, "run --shards new", "does not exist"),
         (train, "run --shards new --epochs 0", "--epochs"),
+        (train, "run --shards new --lr nan", "not finite"),
+        (foveal, "reproduce --shards new --seeds 0,x", "'x' is not a valid"),
         (foveal, "score new photos", "no checkpoint at new"),
         (foveal, "score photos/0.jpg photos", "not a Foveal checkpoint"),
         (foveal, "score new photos --out photos/votes.csv", "exists"),

@@ -70,7 +70,7 @@ def test_tables_hold_the_runs_figures_and_only_what_is_missing_is_trained(
     as_if_ava = Results(experiments(0), "ava")
     rows = [papers.column_rows("vgg19")[0], *papers.EARLIER_COLUMN_WORK]
     text = as_if_ava.table("", "", rows, ["accuracy"]).markdown()
-    assert "*0.616* |" in text and "| BDN | - | *0.781* |" in text
+    assert "*0.6164* |" in text and "| BDN | - | *0.7808* |" in text
     assert sum(cell.value for cell in most_voted_table(store, None).rows["Photos"].values()) == 20
 
 

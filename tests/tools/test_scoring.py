@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import shutil
 import sqlite3
 import weakref
@@ -59,6 +60,24 @@ def test_files_folders_and_images_in_memory_all_score(trained, tmp_path):
     )
     with pytest.raises(TypeError, match="uint8"):
         scorer([np.zeros((9, 9, 3))])
+
+
+def test_a_folder_that_cannot_be_listed_is_reported_and_the_rest_is_scored(
+    trained, tmp_path, monkeypatch
+):
+    (tmp_path / "closed").mkdir()
+    (tmp_path / "open").mkdir()
+    picture(0).save(tmp_path / "open/a.jpg")
+    scorer, scandir = Scorer.load(trained("single-column")), os.scandir
+
+    def refusing(folder):  # File modes would not stop root.
+        if folder.name == "closed":
+            raise PermissionError
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    scored, closed, too_long = scorer([tmp_path, "x" * 999])
+    assert scored.score and closed.path.endswith("closed") and closed.error and too_long.error
 
 
 def test_a_percentile_is_among_the_validation_photos(trained, store, source):

@@ -40,6 +40,7 @@ def own_labels(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     source = rated_folder(folder / "photos", 60, (96, 64), SPLITS)
     shutil.copy(source.root / "0.jpg", source.root / "3.jpg")
+    shutil.copy(source.root / "6.jpg", source.root / "8.jpg")
 
     def build(dark=None, light=None):
         labels = source.root / "votes.csv"
@@ -100,7 +101,7 @@ def test_a_stopped_run_resumes_mid_epoch_to_the_same_weights(store, tmp_path, st
         stop(process)
         assert "Traceback" not in process.communicate()[1]
     assert 0 < Checkpoint.load(broken / "last.pt").resume["progress"]["step"] < 6
-    assert "Resuming" in run(*words, "--out", broken).stderr
+    assert "Resuming" in run(*words, "--out", broken, "--overwrite").stderr
     assert weights_of(broken / "last.pt") == weights_of(tmp_path / "whole/last.pt")
     assert progress_of(broken) == progress_of(tmp_path / "whole")
     assert not list(broken.rglob("*partial"))
@@ -136,12 +137,16 @@ def test_a_stage_rerun_during_training_stops_it_and_bars_resuming(store_copy, tm
 def test_another_run_or_other_files_are_not_overwritten_unasked(store, trained, tmp_path, capsys):
     folder = shutil.copytree(trained("single-column"), tmp_path / "run")
     (folder / "notes.txt").write_text("mine")
+    (folder / "last.pt").unlink()
     before = contents(folder)
     train(store, Checkpoint.load(folder).card.settings, folder)
     assert "already finished" in capsys.readouterr().err
     with pytest.raises(FovealError, match=r"holds a run with .*--max-steps 1"):
         train(store, QUICK, folder)
     with pytest.raises(FovealError, match="already holds other files"):
+        train(store, QUICK, tmp_path, overwrite=True)
+    (tmp_path / "run.json").write_text('{"mine": true}')
+    with pytest.raises(FovealError, match="not Foveal's"):
         train(store, QUICK, tmp_path, overwrite=True)
     assert contents(folder) == before
     train(store, QUICK, folder, overwrite=True)
@@ -178,7 +183,10 @@ def test_each_kind_of_label_is_learnt_and_the_best_epoch_is_kept(own_labels, tmp
     result = evaluate(predict(tmp_path, store, ["test"]))
     assert result["accuracy"] > 0.8 > result["constant"]["accuracy"]
     assert (result["mae"] is None, result["emd"] is None) == (dark == "bad", dark is not None)
-    assert result["also_in_training"] == ["3.jpg (the same as 0.jpg)"]
+    assert sorted(result["also_in_training"]) == [
+        "3.jpg (the same as 0.jpg)",
+        "8.jpg (the same as 6.jpg, which validates)",
+    ]
 
     metric = "balanced_accuracy" if dark == "bad" else "srcc"
     best = max(epoch["val"][metric] for epoch in progress_of(tmp_path)["epochs"])
@@ -204,7 +212,9 @@ def test_a_run_fine_tunes_to_another_scale_and_is_not_evaluated_on_it(
     )
     assert "--init decides --model" in run(*words, "--model=ffven", ok=False).stderr
     run(*words, "--lr=1e-9", "--head-lr=1e-9")
-    assert Checkpoint.load(tmp_path).card.settings.init == weights_of(earlier)
+    later = Checkpoint.load(tmp_path)
+    assert later.card.settings.init == weights_of(earlier)
+    assert set(later.trained_on) > set(Checkpoint.load(earlier).trained_on)
     assert predict(tmp_path, store, ["val", "test"]).outcomes.metrics()["srcc"] > 0.5
 
 
@@ -214,6 +224,7 @@ def test_evaluate_prints_json_and_writes_each_prediction(store, trained, tmp_pat
     with (tmp_path / "p.csv").open() as file:
         errors = [float(row["predicted"]) - float(row["actual"]) for row in csv.DictReader(file)]
     assert result["n"] == len(errors) == sum(part["n"] for part in result["slices"].values()) == 20
+    assert (result["trained_on"], result["splits"]) == (12, ["test", "train", "val"])
     low, high = result["intervals"]["mae"]
     assert (
         low < result["mae"] == pytest.approx(np.abs(errors).mean(), abs=1e-5)
@@ -228,7 +239,7 @@ def test_a_comparison_tells_a_real_difference_from_noise(store, trained):
 
     def off_by(share, rows=range(20)):
         guesses = (1 - share) * card.task.targets(labels) + share * rng.dirichlet(np.ones(5), 20)
-        return Predictions(card, "", labels.take(rows), guesses[list(rows)], [])
+        return Predictions(card, "", labels.take(rows), guesses[list(rows)], [], 0)
 
     def verdict(first, second):
         return compare(first, second)["metrics"]["mae"]["verdict"]

@@ -44,6 +44,7 @@ def test_lone_scores_keep_their_mean_and_split_at_the_median():
     task = Task.choose(Settings(), OWN, False, labels)
     np.testing.assert_allclose(task.targets(labels), [[1, 0, 0], [0, 0.8, 0.2], [0, 0, 1]])
     assert task.threshold == 6
+    assert Task.choose(Settings(), OWN, False, labels.take([1, 2, 2])).threshold == 8
     for settings in Settings(label_rule="mode"), Settings(threshold=11):
         with pytest.raises(FovealError, match="scores from 0 to 10"):
             Task.choose(settings, OWN, True, labels)

@@ -41,7 +41,7 @@ def make_photos(folder: Path, count: int, own: Path | None) -> None:
 
 def _size_like_avas(rng: np.random.Generator) -> tuple[int, int]:
     """Mostly 640 pixels long and about 1.4 times as long as wide; a third stand upright."""
-    long = rng.choice([640, 720, 800, rng.integers(450, 800)], p=[0.61, 0.10, 0.11, 0.18])
+    long = rng.choice([640, 720, 800, int(rng.integers(450, 800))], p=[0.61, 0.10, 0.11, 0.18])
     size = int(long), round(long / max(1, rng.lognormal(np.log(1.38), 0.15)))
     return size if rng.random() > 0.33 else size[::-1]
 

@@ -9,14 +9,16 @@ from foveal.shards.status import status_of
 from foveal.tools.reproduce import papers
 from foveal.tools.reproduce.experiments import Experiments
 from foveal.tools.reproduce.tables import Results, Table, most_voted_table, parameter_table
+from foveal.train.folder import Standing
 from foveal.train.settings import Settings, option_name
 
 LEGEND_NAME = "reading-the-tables.md"
 LEGEND = """\
 Each figure is measured on the test split, and is the mean over the seeds. After it come `±` the
 standard deviation between seeds, if there are several, and a 95% bootstrap interval over photos.
-Figures in *italics* are the papers' own. They appear only for the papers' data sets, and may rest
-on other splits. A constant answer is the commoner class, or the training set's mean distribution.
+Figures in *italics* are the papers' own, and may rest on other splits. Apart from sizes of models,
+they appear only for the papers' data sets. A constant answer is the commoner class, or the
+training set's mean distribution.
 """
 
 
@@ -77,7 +79,7 @@ def reproduce(experiments: Experiments, which: str, backbone: str, *, only_plan:
     folder.mkdir(parents=True, exist_ok=True)
     write_if_changed(folder / LEGEND_NAME, LEGEND.encode())
     for run, state in plan.items():
-        if state != "finished":
+        if state != Standing.FINISHED:
             experiments.train(run)
 
     results = Results(experiments, papers.papers_dataset(status_of(experiments.store)))

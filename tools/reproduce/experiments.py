@@ -5,12 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import warn
 from foveal.runtime.weights import WeightsUnavailable
 from foveal.shards.store import Store
 from foveal.train.evaluation import Predictions, predict
+from foveal.train.folder import AnotherRun, Standing, standing_of
 from foveal.train.models import MODELS
-from foveal.train.run import Run, is_finished, train
+from foveal.train.plan import Run
+from foveal.train.run import train
 from foveal.train.settings import Settings
 
 
@@ -34,14 +37,17 @@ class Experiments:
         parts = settings.model, settings.backbone, f"tap{settings.tap}" if settings.tap else None
         return self.folder / "runs" / "-".join(filter(None, parts)) / f"seed{settings.seed}"
 
-    def plan(self, models: Iterable[dict[str, Any]]) -> dict[Settings, str]:
+    def plan(self, models: Iterable[dict[str, Any]]) -> dict[Settings, Standing]:
         """Each run and how far it has come. Any that cannot be trained here stops the plan."""
         states = {}
         for settings in dict.fromkeys(run for model in models for run in self.runs_of(model)):
-            last = Run.plan(self.store, settings, self.device).earlier(self.home(settings))
-            states[settings] = (
-                "finished" if is_finished(last) else "to resume" if last else "to train"
-            )
+            card = Run.plan(self.store, settings, self.device).card
+            if not card.photos["test"]:
+                raise FovealError(f"{self.store.folder} has no test photo for {settings.model}.")
+            try:
+                states[settings] = standing_of(self.home(settings), card, self.store)
+            except AnotherRun as error:
+                raise FovealError(f"{error} To start anew, change --out.") from None
         return states
 
     def train(self, settings: Settings) -> None:

@@ -45,9 +45,15 @@ HEADLINE = [
         FFVEN,
         FFVEN_ON_AVA | {"photonet": _figures(0.781, 0.6381, 0.6175, 0.4278, 0.5285, 0.062)},
     ),
+    Row("SPP-Net", None, _on_ava(0.7441, 0.5869, 0.6007, 0.4611, 0.5878, 0.0539)),
+    Row("AA-Net", None, _on_ava(0.77)),
+    Row("InceptionNet", None, _on_ava(0.7943, 0.6865, 0.6756, 0.4154, 0.5359, 0.0466)),
     Row("NIMA", None, {"ava": _figures(0.8151, 0.636, 0.612) | {"emd": 0.050}}),
     Row("GPF-CNN", None, _on_ava(0.8181, 0.7042, 0.6900, 0.4072, 0.5246, 0.045)),
     Row("ReLIC++", None, _on_ava(0.8235, 0.760, 0.748)),
+    Row("GIST-SVM", None, {"photonet": _figures(0.599)}),
+    Row("FV-SIFT-SVM", None, {"photonet": _figures(0.608)}),
+    Row("MRTLCNN", None, {"photonet": _figures(0.652)}),
     Row("GLFN", None, {"photonet": _figures(0.756, 0.5464, 0.5217, 0.4242, 0.5211, 0.070)}),
 ]
 ABLATIONS = [
@@ -62,6 +68,7 @@ ABLATIONS = [
         {"model": "saliency-vgg16"},
         _on_ava(0.7919, 0.6711, 0.6601, 0.4228, 0.5430, 0.0475),
     ),
+    Row("GPF-VGG16", None, _on_ava(0.8070, 0.6868, 0.6762, 0.4144, 0.5347, 0.0460)),
     Row("VE-CNN", {"model": "ve-cnn"}, _on_ava(0.8103, 0.7395, 0.7185, 0.4073, 0.5279, 0.0441)),
     Row("SDFF", {"model": "sdff"}, _on_ava(0.8147, 0.7119, 0.7021, 0.4103, 0.5317, 0.0462)),
 ]
@@ -76,7 +83,12 @@ TAPS = [
     Row("Conv3-256", FFVEN, FFVEN_ON_AVA),
     Row("Conv3-512", FFVEN | {"tap": 4}, _on_ava(0.8234, 0.751, 0.737, 0.4047, 0.5201, 0.044)),
 ]
-FFVEN_PARAMETERS = 14_700_000
+PARAMETERS = {
+    "ffven": 14_700_000,
+    "NIMA": 134_300_000,
+    "GoogLeNet": 82_360_000,
+    "ReLIC++": 17_510_000,
+}
 MOST_VOTED_ON_AVA = (566, 104, 1083, 24305, 147483, 74294, 6824, 743, 31, 97)
 
 

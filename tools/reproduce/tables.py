@@ -37,7 +37,7 @@ class Cell:
         if self.interval:
             parts.append(f"({text(self.interval[0])} to {text(self.interval[1])})")
         if self.published is not None:
-            parts.append(f"*{text(self.published)}*")
+            parts.append(f"*{self.published:,}*")
         return " ".join(parts) or "-"
 
 
@@ -131,12 +131,13 @@ def parameter_table(outputs: int) -> Table:
     rows = {}
     for name in COUNTED_MODELS:
         model = MODELS[name](Settings(name), outputs)
-        published = papers.FFVEN_PARAMETERS if name == "ffven" else None
         rows[name] = {
             "Convolutions": Cell(count(model) - count(model.head)),
             "Head": Cell(count(model.head)),
-            "Total": Cell(count(model), published=published),
+            "Total": Cell(count(model), published=papers.PARAMETERS.get(name)),
         }
+    for name, published in papers.PARAMETERS.items():
+        rows.setdefault(name, {"Total": Cell(published=published)})
     return Table("ffven-table-9", "FF-VEN, Table 9: parameters", rows)
 
 

@@ -1,10 +1,12 @@
 """A modern backbone from timm, DINOv2 by default, with a linear head on its pooled features."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.weights import check_weights_name, weights_file
@@ -96,9 +98,14 @@ class Dinov2(Model):
         ]
 
     def encode(self, column: int, pictures: Tensor) -> Tensor:
+        # On a GPU, the fused kernels for attention give other gradients each time.
+        is_learning_on_gpu = pictures.is_cuda and torch.is_grad_enabled()
+        with sdpa_kernel(SDPBackend.MATH) if is_learning_on_gpu else nullcontext():
+            return self._pooled(self.normalise(pictures))
+
+    def _pooled(self, pixels: Tensor) -> Tensor:
         from timm.models import VisionTransformer
 
-        pixels = self.normalise(pictures)
         if not (isinstance(self.trunk, VisionTransformer) and self.trunk.has_class_token):
             return self.trunk(pixels)
         blocks = self.trunk.get_intermediate_layers(

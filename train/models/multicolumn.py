@@ -23,6 +23,7 @@ class SingleColumn(Model):
     def __init__(self, settings: Settings, outputs: int) -> None:
         super().__init__(settings, outputs)
         self.trunks = [Trunk(self.backbone) for _ in self.columns]
+        # A plain list keeps their type, and this makes them part of the model.
         self.column_trunks = nn.ModuleList(self.trunks)
         widths = sum(trunk.widths[-1] for trunk in self.trunks), *HIDDEN_WIDTHS
         hidden = (part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU()))

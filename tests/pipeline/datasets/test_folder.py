@@ -123,7 +123,7 @@ def test_a_split_column_is_followed(root, heading):
 def test_a_folder_without_labels_lists_only_the_users_photos(tmp_path):
     photos = [f"sub/{n}.JPG" for n in range(1000)]
     touch(tmp_path, *photos, "notes.txt", "sub/._1.jpg", ".cache/a.jpg", "__MACOSX/a.jpg")
-    touch(tmp_path, "store/manifest.json", "store/x/a.jpg", "run/run.json", "run/plot.png")
+    touch(tmp_path, "sub/manifest.json", "run/run.json", "run/best.pt", "run/curves.png")
     (tmp_path / "sub/loop").symlink_to(tmp_path)
     (tmp_path / "alias").symlink_to(tmp_path / "sub")
     (tmp_path / "broken.jpg").symlink_to(tmp_path / "gone.jpg")

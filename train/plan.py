@@ -1,0 +1,87 @@
+"""Checks a run against its shards and describes it, before anything is written."""
+
+import platform
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Self
+
+import torch
+
+from foveal.runtime.devices import describe, find_devices, has_fast_bfloat16
+from foveal.runtime.errors import FovealError
+from foveal.shards.recipe import digest
+from foveal.shards.store import Store
+from foveal.train.checkpoint import Card, Checkpoint
+from foveal.train.data import Data
+from foveal.train.inputs import views_of
+from foveal.train.models import model_class
+from foveal.train.models.base import Model
+from foveal.train.settings import Settings, option_name
+from foveal.train.task import Task
+
+LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")
+ARCHITECTURE = ("model", "backbone", "tap", "views")
+
+
+@dataclass(frozen=True)
+class Run:
+    card: Card
+    data: Data
+    model: Model
+    device: torch.device
+
+    @classmethod
+    def plan(cls, store: Store, settings: Settings, device_name: str) -> Self:
+        chosen = model_class(settings)
+        device = find_devices(device_name)[0]
+        views = views_of(chosen.columns_for(settings))
+        data = Data.of(store, views, settings)
+        candidates = data.labels.take(data.rows(["train"]))
+        if not candidates:
+            raise FovealError(f"{store.folder} has no photo in the train split.")
+        task = Task.choose(settings, store.manifest, chosen.is_classifier, candidates)
+        rows = {split: data.rows([split], task) for split in ("train", "val", "test")}
+        targets = task.targets(data.labels)
+        totals = targets[rows["train"]].sum(axis=0)
+        if task.is_classifier and not totals.all():
+            raise FovealError(
+                f"Training needs both classes, and has {totals[0]:.0f} low and {totals[1]:.0f} "
+                f"high photos ({task.rule}). Choose another --threshold or --label-rule."
+            )
+        used = [
+            [data.digests(rows[s]), targets[rows[s]].round(9).tolist()] for s in ("train", "val")
+        ]
+        card = Card(
+            settings=settings,
+            task=task,
+            views=views,
+            recipe=store.manifest.recipe.parameters_for(views),
+            dataset=store.manifest.dataset,
+            protocol=data.protocol,
+            photos={split: len(found) for split, found in rows.items()},
+            mean_target=(totals / totals.sum()).tolist(),
+            data_digest=digest(used),
+            environment=_environment(device),
+        )
+        torch.manual_seed(settings.seed)
+        model = chosen(settings, task.outputs)
+        return cls(card, data, model, device)
+
+
+def starting_from(init: Checkpoint, settings: Settings, chosen: Collection[str]) -> Settings:
+    """`settings` with the earlier run's architecture, which no `chosen` option may contradict."""
+    architecture = {name: getattr(init.card.settings, name) for name in ARCHITECTURE}
+    for name in chosen:
+        if name in architecture and getattr(settings, name) != architecture[name]:
+            raise FovealError(f"--init decides {option_name(name)}, so leave that option out.")
+    return replace(settings, **architecture, init=init.digest())
+
+
+def _environment(device: torch.device) -> dict[str, str]:
+    return {
+        "device": describe(device),
+        "precision": "bfloat16" if has_fast_bfloat16(device) else "float32",
+        "python": platform.python_version(),
+        **{library: version(library) for library in LIBRARIES},
+    }
