@@ -14,15 +14,15 @@ from foveal.pipeline.stages.ingest import Photo
 from foveal.shards.codec import Array
 
 CPU_BATCH_SIZE = 8
-GPU_BYTES_PER_PHOTO = 250_000_000  # With room to spare: 16 photos on a 4 GB card.
+GPU_BYTES_PER_PIXEL = 400  # With room to spare: 16 photos of 800x800 on a 4 GB card.
 
 
-def batch_size_for(device: torch.device) -> int:
+def batch_size_for(device: torch.device, working_size: int) -> int:
     if device.type == "cpu":
         return CPU_BATCH_SIZE
-    return min(
-        64, max(4, torch.cuda.get_device_properties(device).total_memory // GPU_BYTES_PER_PHOTO)
-    )
+    memory = torch.cuda.get_device_properties(device).total_memory
+    # ResNet50 takes its share however small the photos are.
+    return min(64, max(1, memory // (GPU_BYTES_PER_PIXEL * max(800, working_size) ** 2)))
 
 
 def prefers_canvas(device: torch.device) -> bool:

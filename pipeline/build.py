@@ -18,7 +18,9 @@ from foveal.runtime.terminal import say
 from foveal.runtime.text import counted, first_few
 from foveal.shards.labels import Labels, Skip
 from foveal.shards.manifest import Manifest
-from foveal.shards.recipe import INGEST, Parameters
+from foveal.shards.recipe import INGEST, PHOTO, Parameters
+from foveal.shards.shard import Shard
+from foveal.shards.status import status_of
 from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 
 Settings = Mapping[str, Parameters]
@@ -47,7 +49,7 @@ class Build:
         from foveal.pipeline.dispatch import run_jobs
         from foveal.runtime.devices import find_devices
 
-        places = workplaces(find_devices(device))
+        places = workplaces(find_devices(device), self.jobs[0].stages.ingest.working_size)
         self._check_space()
         names = {name for job in self.jobs for name in job.unfinished}
         for stage in self.jobs[0].stages.among(names).values():
@@ -76,9 +78,17 @@ class Build:
 
 
 def plan_build(
-    source: Source, out: Path, views: Sequence[str] | None, settings: Settings, limit: int | None
+    source: Source,
+    out: Path,
+    views: Sequence[str] | None,
+    settings: Settings,
+    limit: int | None,
+    *,
+    prune: bool = False,
 ) -> Build:
-    earlier = open_shards(out).manifest if (out / MANIFEST_NAME).exists() else None
+    check_folder_is_ours(out, MANIFEST_NAME)
+    existing = open_shards(out) if (out / MANIFEST_NAME).exists() else None
+    earlier = existing.manifest if existing else None
     if earlier and earlier.dataset != source.dataset:
         raise FovealError(
             f"{out} holds shards of the data set {earlier.dataset}. Give --out another folder."
@@ -89,15 +99,13 @@ def plan_build(
 
     dataset = read_dataset(source)
     if not dataset.labels:
-        raise nothing_stored(dataset.skipped)
+        raise _nothing_stored(dataset.skipped)
     for note in dataset.notes:
         say(note)
     originals = Originals.of(source.root, dataset)
+    if existing:
+        _check_removals(existing, originals, prune)
     plan = plan_shards(earlier.plan if earlier else [], originals, limit)
-    if earlier and not any(shard.ids for shard in plan[: len(earlier.plan)]):
-        raise FovealError(
-            f"{out} holds other photos, which this build would delete. Give --out another folder."
-        )
     planned = {photo for shard in plan for photo in shard.ids}
     labels = dataset.labels
     if len(planned) < len(labels):
@@ -138,13 +146,16 @@ def build_shards(
     views: Sequence[str] | None = None,
     settings: Settings | None = None,
     limit: int | None = None,
+    prune: bool = False,
     device: str = "auto",
 ) -> Store:
     """Bring the store in `out` up to date with a data set."""
-    check_folder_is_ours(out, MANIFEST_NAME)
+    check_folder_is_ours(out, MANIFEST_NAME)  # Before the lock, which would leave its file there.
     with exclusive(out):
-        build = plan_build(source, out, views, settings or {}, limit)
+        build = plan_build(source, out, views, settings or {}, limit, prune=prune)
         build.run(device)
+    if not any(receipt and receipt.count for receipt in map(Shard.ingested, build.store.shards)):
+        raise _nothing_stored(status_of(build.store).skipped)
     return build.store
 
 
@@ -157,7 +168,24 @@ def run_stage(folder: Path, stage: str, settings: Settings, device: str = "auto"
     return build.store
 
 
-def nothing_stored(skipped: list[Skip]) -> FovealError:
+def _check_removals(store: Store, originals: Originals, prune: bool) -> None:
+    """A wrong --root or --labels looks like the removal of most photos."""
+    stored: list[str] = []
+    for shard in store.shards:
+        if receipt := shard.receipt(INGEST):
+            skipped = {skip.id for skip in receipt.skipped}
+            stored += [photo for photo in shard.plan.ids if photo not in skipped]
+    gone = [photo for photo in stored if photo not in originals.files]
+    if 2 * len(gone) > len(stored) and not prune:
+        raise FovealError(
+            f"This build would remove {len(gone):,} of the {len(stored):,} photos in "
+            f"{store.folder}. Give --out another folder or, if they should go, add --prune."
+        )
+    if gone:
+        say(f"Removing {counted(len(gone), 'photo')} with no file or label: {first_few(gone)}.")
+
+
+def _nothing_stored(skipped: list[Skip]) -> FovealError:
     examples = first_few([f"{skip.file} ({skip.reason})" for skip in skipped])
     return FovealError(f"No photo can be stored. Check --root and --labels. Skipped: {examples}.")
 
@@ -172,11 +200,12 @@ def _jobs(
     jobs = []
     for shard in store.shards:
         unfinished = shard.unfinished(wanted)
-        if INGEST not in unfinished:
-            files = None
-        elif originals:
+        files = None
+        if INGEST in unfinished and originals:
             files = originals.only(shard.plan.ids)
-        else:
+        elif INGEST in unfinished and _can_do_without_photos(shard, stages, unfinished):
+            unfinished.remove(INGEST)
+        elif INGEST in unfinished:
             raise FovealError(
                 f"{shard.tar_path(INGEST)} has to be made from the original photos. Run the "
                 "store's `pipeline build-shards` command again, with any --set that you want."
@@ -184,3 +213,8 @@ def _jobs(
         if unfinished:
             jobs.append(Job(shard, stages, unfinished, files))
     return jobs
+
+
+def _can_do_without_photos(shard: Shard, stages: Stages, unfinished: list[str]) -> bool:
+    needs_them = any(PHOTO in stage.reads for stage in stages.among(unfinished).values())
+    return shard.ingested() is not None and not needs_them

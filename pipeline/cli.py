@@ -37,7 +37,10 @@ def main() -> None:
 @click.option("--out", type=PATH, help="The folder of shards.  [default: data/DATASET-shards]")
 @click.option("--views", callback=comma_separated, help="Only these, such as enhanced,crop0.")
 @settings_option
-@click.option("--limit", type=click.IntRange(min=1), help="Store at most this many photos.")
+@click.option(
+    "--limit", type=click.IntRange(min=1), help="Add photos until the store holds this many."
+)
+@click.option("--prune", is_flag=True, help="Allow most of the stored photos to be removed.")
 @click.option("--dry-run", is_flag=True, help="Give the size on disk, and write nothing.")
 @device_option
 @click.option("--test-list", type=PATH, help="AVA's test ids.  [default: generic_test.jpgl]")
@@ -56,6 +59,7 @@ def build_shards(
     views: tuple[str, ...] | None,
     settings: tuple[str, ...],
     limit: int | None,
+    prune: bool,
     dry_run: bool,
     device: str,
     **table_options: Any,
@@ -70,15 +74,12 @@ def build_shards(
     out = out or Path("data", f"{dataset}-shards")
     parsed = parse_settings(settings)
     if dry_run:
-        report.show_estimate(build.plan_build(source, out, views, parsed, limit))
+        report.show_estimate(build.plan_build(source, out, views, parsed, limit, prune=prune))
         return
     store = build.build_shards(
-        source, out, views=views, settings=parsed, limit=limit, device=device
+        source, out, views=views, settings=parsed, limit=limit, prune=prune, device=device
     )
-    status = status_of(store)
-    if not status.stored:
-        raise build.nothing_stored(status.skipped)
-    report.show_summary(status)
+    report.show_summary(status_of(store))
 
 
 @main.command("run-stage")

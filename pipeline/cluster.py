@@ -10,13 +10,14 @@ import cv2
 import dask
 import psutil
 import torch
+from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Status, get_worker
+from distributed.system import MEMORY_LIMIT
 
-from foveal.pipeline.batch import prefers_canvas
+from foveal.pipeline.batch import batch_size_for, prefers_canvas
 from foveal.pipeline.jobs import Job
 from foveal.pipeline.worker import Workplace, build_shard
 from foveal.runtime.devices import prepare
-from foveal.runtime.threads import core_count
 
 LOOPBACK = "127.0.0.1"
 WORKER_BYTES = 2 * 10**9
@@ -28,13 +29,14 @@ DASK_SETTINGS = {
 }
 
 
-def workplaces(devices: list[torch.device]) -> list[Workplace]:
+def workplaces(devices: list[torch.device], working_size: int) -> list[Workplace]:
     """One for each GPU, or one for each core as far as memory allows."""
-    cores = core_count()
     if devices[0].type == "cpu":
-        devices = devices * max(1, min(cores, psutil.virtual_memory().total // WORKER_BYTES))
-    threads = max(1, cores // len(devices))
-    return [Workplace(device, threads, prefers_canvas(device)) for device in devices]
+        devices = devices * max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES))
+    threads = max(1, CPU_COUNT // len(devices))
+    return [
+        Workplace(d, threads, prefers_canvas(d), batch_size_for(d, working_size)) for d in devices
+    ]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Turns any photo that people have into upright 8-bit sRGB."""
 
 import io
+import logging
 import struct
 import warnings
 from functools import lru_cache
@@ -9,7 +10,7 @@ from itertools import product
 from typing import BinaryIO
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin, UnidentifiedImageError
 
 MAX_PIXELS = 500_000_000
 # Past this, a JPEG is decoded at a fraction of its size to spare memory.
@@ -17,12 +18,14 @@ DRAFT_PIXELS = 64_000_000
 # Pillow's own limit would refuse the photos of a 200-megapixel phone.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # Editors write long histories.
 # Its warnings name no file, and are about metadata or about a photo that is then rejected by name.
 warnings.filterwarnings("ignore", module=r"PIL\.", category=UserWarning)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 # No others: some of Pillow's formats start outside programs.
-FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF"]
+FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"]
 HAS_HEIC = find_spec("pillow_heif") is not None
 if HAS_HEIC:
     import pillow_heif
@@ -32,6 +35,9 @@ if HAS_HEIC:
 
 HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
 TOO_LARGE = f"over {MAX_PIXELS // 10**6} megapixels"
+BROKEN = "truncated or corrupt"
+BRIGHTEST_FLOAT = 1.1  # White is 1, and sharpening can overshoot it.
+WHITE_IS_ZERO = 0
 DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, TypeError, IndexError, struct.error)
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -48,26 +54,35 @@ class Rejected(Exception):
     """A photo that cannot be used. The message is a short reason, the same for all of its kind."""
 
 
-def open_image(file: BinaryIO, working_size: int) -> Image.Image:
-    """Decode a whole file, whose format is told by its content."""
+def read_header(file: BinaryIO) -> Image.Image:
+    """Open a file, whose format is told by its content, without decoding it."""
     start = file.read(12)
     if not start:
         raise Rejected("empty file")
     try:
         image = Image.open(file, formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Rejected(TOO_LARGE)
-        if image.width * image.height > DRAFT_PIXELS:
-            image.draft(None, (2 * working_size, 2 * working_size))
-        image.load()
     except Image.DecompressionBombError:
         raise Rejected(TOO_LARGE) from None
     except UnidentifiedImageError:
         if start[4:] in HEIC_BRANDS and not HAS_HEIC:
             raise Rejected("HEIC needs `pip install pillow-heif`") from None
-        raise Rejected("not a photo") from None
+        raise Rejected("not a photo in a known format") from None
     except DECODER_ERRORS:
-        raise Rejected("truncated or corrupt") from None
+        raise Rejected(BROKEN) from None
+    if image.width * image.height > MAX_PIXELS:
+        raise Rejected(TOO_LARGE)
+    return image
+
+
+def open_image(file: BinaryIO, working_size: int) -> Image.Image:
+    """Decode a whole file."""
+    image = read_header(file)
+    if image.width * image.height > DRAFT_PIXELS:
+        image.draft(None, (2 * working_size, 2 * working_size))
+    try:
+        image.load()
+    except DECODER_ERRORS:
+        raise Rejected(BROKEN) from None
     return image
 
 
@@ -75,14 +90,11 @@ def to_srgb(image: Image.Image) -> Image.Image:
     """Apply the orientation and the colour profile, and put any transparency on white."""
     image.load()  # First, because loading a TIFF turns it upright.
     profile = image.info.get("icc_profile")
-    if (turn := UPRIGHT.get(_orientation(image))) is not None:
-        image = image.transpose(turn)
+    turn = UPRIGHT.get(_orientation(image))
     if image.mode.startswith("I") or image.mode == "F":
-        # Pillow's own conversion clips these instead of scaling them.
-        levels = np.nan_to_num(np.asarray(image, np.float32)) * (
-            255 if image.mode == "F" else 1 / 257
-        )
-        image = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
+        image = _to_eight_bits(image)
+    if turn is not None:
+        image = image.transpose(turn)
 
     alpha = None
     mode = {"1": "L", "L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
@@ -98,6 +110,16 @@ def to_srgb(image: Image.Image) -> Image.Image:
     if alpha is not None:
         image = Image.composite(image, Image.new("RGB", image.size, "white"), alpha)
     return image
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep grey instead of scaling it."""
+    levels = np.nan_to_num(np.asarray(image, np.float32)) / (1 if image.mode == "F" else 65535)
+    if image.mode == "I" or levels.max() > BRIGHTEST_FLOAT:
+        raise Rejected("32-bit or signed grey, whose white is unknown")
+    if image.getexif().get(ExifTags.Base.PhotometricInterpretation) == WHITE_IS_ZERO:
+        levels = 1 - levels
+    return Image.fromarray((255 * levels).round().clip(0, 255).astype(np.uint8))
 
 
 def _orientation(image: Image.Image) -> int:

@@ -8,6 +8,7 @@ from foveal.shards.recipe import INGEST
 from foveal.shards.shard import Shard
 
 TAR_BYTES_PER_MEMBER = 768
+SIZE_SAMPLE = 8
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,11 @@ class Job:
         sizes = {name: stage.bytes_per_photo * len(ids) for name, stage in later.items()}
         if self.originals is None:
             return sizes
-        stored = (self.stages.ingest.stored_size(self.originals.stamp(photo).size) for photo in ids)
-        return {INGEST: sum(stored) + TAR_BYTES_PER_MEMBER * len(ids), **sizes}
+        root, files = self.originals.root, self.originals.files
+        sample = [
+            self.stages.ingest.stored_size(root / files[photo]) for photo in ids[:SIZE_SAMPLE]
+        ]
+        return {INGEST: (sum(sample) // len(sample) + TAR_BYTES_PER_MEMBER) * len(ids), **sizes}
 
     def growth(self) -> int:
         """The same, less the tars that they replace."""

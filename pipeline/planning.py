@@ -5,27 +5,18 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from foveal.pipeline.datasets import Dataset
-from foveal.pipeline.decoding import HAS_HEIC
+from foveal.pipeline.decoding import FORMATS
 from foveal.shards.manifest import ShardPlan
 from foveal.shards.recipe import digest
 from foveal.shards.splits import unit_hashes
 
 SMALLEST_SHARD, LARGEST_SHARD = 16, 1000
 SHARDS_TO_AIM_FOR = 64  # Enough to keep every worker busy on a small job.
-
-
-class Stamp(NamedTuple):
-    """Tells that a file may have changed, without reading it."""
-
-    size: int
-    modified: int
-    changed: int
-    decodable: bool
 
 
 @dataclass(frozen=True)
@@ -42,14 +33,13 @@ class Originals:
     def only(self, ids: list[str]) -> "Originals":
         return Originals(self.root, {photo_id: self.files[photo_id] for photo_id in ids})
 
-    def stamp(self, photo_id: str) -> Stamp:
-        file = self.files[photo_id]
+    def stamp(self, photo_id: str) -> tuple[int, int, int] | None:
+        """Tells that a file may have changed, without reading it."""
         try:
-            facts = os.stat(f"{self.root}/{file}")  # noqa: PTH116 - pathlib triples the time
+            facts = os.stat(f"{self.root}/{self.files[photo_id]}")  # noqa: PTH116 - pathlib is slow
         except OSError:
-            return Stamp(0, 0, 0, decodable=False)  # Ingest will say why.
-        decodable = HAS_HEIC or not file.lower().endswith((".heic", ".heif"))
-        return Stamp(facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns, decodable)
+            return None  # Ingest will say why.
+        return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
 def plan_shards(
@@ -66,4 +56,7 @@ def plan_shards(
         size = min(LARGEST_SHARD, max(SMALLEST_SHARD, len(order) / SHARDS_TO_AIM_FOR))
         parts = np.array_split(order, math.ceil(len(order) / size))
         groups += [[new[row] for row in part] for part in parts]
-    return [ShardPlan(ids, digest([ids, list(map(originals.stamp, ids))])) for ids in groups]
+    # With the formats, so that installing a decoder gives skipped photos another try.
+    return [
+        ShardPlan(ids, digest([FORMATS, ids, list(map(originals.stamp, ids))])) for ids in groups
+    ]

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from foveal.pipeline.batch import Batch, batch_size_for
+from foveal.pipeline.batch import Batch
 from foveal.pipeline.decoding import Rejected
 from foveal.pipeline.jobs import Job
 from foveal.pipeline.planning import Originals
@@ -28,6 +28,7 @@ class Workplace:
     device: torch.device
     threads: int
     use_canvas: bool
+    batch_size: int
 
 
 @dataclass
@@ -60,7 +61,7 @@ def _write_tars(job: Job, names: list[str], place: Workplace) -> None:
         else:
             samples = _load(job, stages, place)
         computed = _compute(samples, stages, tallies, place)
-        for sample in map_ahead(_encode, computed, place.threads, 2 * batch_size_for(place.device)):
+        for sample in map_ahead(_encode, computed, place.threads, 2 * place.batch_size):
             for draft in drafts.values():
                 draft.tar.add(sample.id, sample.digest, sample.members)
         for name, tally in tallies.items():
@@ -80,9 +81,7 @@ def _ingest(
             return Skip(photo_id, file, str(reason))
         return Sample(photo_id, photo.digest, photo, members={PHOTO: member})
 
-    for result in map_ahead(
-        ingest, job.shard.plan.ids, place.threads, batch_size_for(place.device)
-    ):
+    for result in map_ahead(ingest, job.shard.plan.ids, place.threads, place.batch_size):
         if isinstance(result, Skip):
             skipped.append(result)
         else:
@@ -107,7 +106,7 @@ def _load(job: Job, stages: dict[str, Stage], place: Workplace) -> Iterator[Samp
                 sample.views[view] = decode(content)
         return sample
 
-    return map_ahead(load, range(len(index.ids)), place.threads, batch_size_for(place.device))
+    return map_ahead(load, range(len(index.ids)), place.threads, place.batch_size)
 
 
 def _compute(
@@ -117,7 +116,7 @@ def _compute(
     place: Workplace,
 ) -> Iterator[Sample]:
     """Replace each sample's inputs with the views that the stages make of them."""
-    for group in in_batches(samples, batch_size_for(place.device)):
+    for group in in_batches(samples, place.batch_size):
         photos = [sample.photo for sample in group if sample.photo]
         batch = Batch(photos, place.device, place.use_canvas)
         for view in group[0].views:

@@ -9,6 +9,7 @@ import click
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import printable
 
+OUT_OF_MEMORY = "Out of memory. Free some, lower any --batch-size, or choose another --device."
 PATH = click.Path(path_type=Path)
 
 
@@ -28,8 +29,12 @@ class Commands(click.Group):
             raise  # click ends quietly when `head` stops reading.
         except (FovealError, OSError) as error:
             raise click.ClickException(printable(str(error))) from None
+        except (MemoryError, RuntimeError) as error:
+            if "MemoryError" not in type(error).__name__:  # By name, so as not to import torch.
+                raise
+            raise click.ClickException(OUT_OF_MEMORY) from None
         except KeyboardInterrupt:
-            click.echo("Stopped. The same command goes on from here.", err=True)
+            click.echo("Stopped. What was finished is kept.", err=True)
             ctx.exit(128 + signal.SIGINT)
 
 

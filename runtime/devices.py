@@ -3,10 +3,12 @@
 import ctypes
 import platform
 import re
+from functools import cache
 
 import torch
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import warn
 
 CPU = torch.device("cpu")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
@@ -16,16 +18,32 @@ def find_devices(name: str) -> list[torch.device]:
     """The devices that --device names: `auto` and `cuda` mean every GPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise FovealError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    gpu_count = 0 if name == "cpu" else torch.cuda.device_count() * torch.cuda.is_available()
-    gpus = [torch.device("cuda", index) for index in range(gpu_count)]
+    gpus = [] if name == "cpu" else _usable_gpus()
     if name in ("auto", "cpu"):
         return gpus or [CPU]
     chosen = [gpu for gpu in gpus if name in ("cuda", str(gpu))]
     if not chosen:
         raise FovealError(
-            f"Device {name} is not here: torch sees {gpu_count} GPUs. Use --device cpu or auto."
+            f"Device {name} is not here: torch can use {len(gpus)} GPUs. Use --device cpu or auto."
         )
     return chosen
+
+
+@cache
+def _usable_gpus() -> list[torch.device]:
+    if not torch.cuda.is_available():
+        return []
+    built_for = [
+        int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    ]
+    usable = []
+    for index in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(index)
+        if 10 * major + minor >= min(built_for, default=0):
+            usable.append(torch.device("cuda", index))
+        else:
+            warn(f"This build of torch is too new for the {torch.cuda.get_device_name(index)}.")
+    return usable
 
 
 def has_fast_bfloat16(device: torch.device) -> bool:

@@ -72,7 +72,7 @@ def check_folder_is_ours(folder: Path, marker: str) -> None:
     if not folder.is_dir():
         raise FovealError(f"{folder} is a file. Give --out a new or empty folder.")
     for entry in folder.iterdir():
-        if entry.name != LOCK_NAME and entry.suffix != PARTIAL_SUFFIX:
+        if entry.name not in (LOCK_NAME, ".DS_Store") and entry.suffix != PARTIAL_SUFFIX:
             raise FovealError(
                 f"{folder} already holds other files, such as {entry.name}. "
                 "Give --out a new or empty folder."

@@ -2,15 +2,18 @@
 
 import csv
 import io
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 
+# Controls, line breaks, changes of direction, and stand-ins for bytes that are not UTF-8.
+UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, which a terminal would obey."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """Spell out the characters that a terminal would obey, or cannot encode."""
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def command(*words: object) -> str:

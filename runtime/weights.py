@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from foveal.runtime.errors import FovealError
 
 FOLDER_VARIABLE = "FOVEAL_WEIGHTS"
@@ -27,6 +29,12 @@ def weights_file(name: str) -> Path:
     if folder := os.environ.get(FOLDER_VARIABLE):
         supplied = Path(folder, f"{name}.safetensors")
         if supplied.is_file():
+            try:
+                safe_open(supplied, "numpy")
+            except SafetensorError:
+                raise FovealError(
+                    f"{supplied} is not a whole safetensors file. Download it again."
+                ) from None
             return supplied
 
     from huggingface_hub import hf_hub_download, try_to_load_from_cache

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
+from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -74,11 +75,14 @@ class Labels:
             "scores": np.where(np.isnan(self.scores), np.array(None), self.scores).tolist(),
             "votes": (counts if np.array_equal(counts, self.votes) else self.votes).T.tolist(),
         }
-        return json.dumps(columns, separators=(",", ":")).encode()
+        rest = json.dumps(columns, separators=(",", ":")).encode().removeprefix(b"{")
+        return b'{"checksum":%d,%s' % (crc32(rest), rest)
 
     @classmethod
     def from_json(cls, content: bytes) -> Self:
         columns = json.loads(content)
+        if columns["checksum"] != crc32(content.partition(b",")[2]):
+            raise ValueError("its checksum is wrong")
         ids = columns["ids"]
         scores = np.array(columns["scores"], dtype=float).reshape(len(ids))
         votes = np.array(columns["votes"], dtype=float).reshape(len(columns["votes"]), len(ids))

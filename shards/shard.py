@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -110,6 +110,15 @@ class Shard:
 
     def drop_receipt(self, stage: str) -> None:
         self.receipt_path(stage).unlink(missing_ok=True)
+
+    def condemn(self, stage: str) -> None:
+        """Make a bad tar count as unfinished."""
+        path, receipt = self.receipt_path(stage), self.receipt(stage)
+        if stage == INGEST and receipt and (index := read_index(path, receipt)):
+            # It also lists the shard's photos, without which no sound view could be read.
+            write_receipt(path, replace(receipt, size=0), index.to_json())
+        else:
+            self.drop_receipt(stage)
 
     def delete(self) -> None:
         for stage in self.recipe.steps:

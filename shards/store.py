@@ -43,10 +43,13 @@ class Store:
         if labels is not None:
             write_if_changed(inside(self.folder, LABELS_NAME), labels.to_json())
 
+    def labels(self) -> Labels:
+        """Of every planned photo, including any that ingest went on to skip."""
+        return _parse(self.folder, LABELS_NAME, Labels.from_json)
+
     def reader(self, views: Sequence[str]) -> Reader:
         """Random access to these views, which must be fresh in every shard."""
-        labels = _parse(self.folder, LABELS_NAME, Labels.from_json)
-        return Reader(self.shards, self.manifest.recipe, labels, views)
+        return Reader(self.shards, self.manifest.recipe, self.labels(), views)
 
     def samples(self, views: Sequence[str], split: str | None = None) -> Iterator[dict[str, Any]]:
         """Each photo's `id`, `split`, `votes`, `score` and views, in the store's order.

@@ -12,8 +12,9 @@ from foveal.shards.tars import file_checksum
 def verify(store: Store) -> tuple[int, dict[str, str]]:
     """Count the tars, and say what is wrong with each bad one.
 
-    A bad tar loses its receipt, so that the next build makes it again.
+    No receipt vouches for a bad tar afterwards, so the next build makes it again.
     """
+    store.labels()
     tars = [(shard, stage) for stage in store.manifest.requested for shard in store.shards]
     threads = min(8, core_count())
     suspects = []
@@ -31,7 +32,7 @@ def verify(store: Store) -> tuple[int, dict[str, str]]:
             for shard, stage in suspects:
                 if problem := _problem(shard, stage):
                     problems[str(shard.tar_path(stage))] = problem
-                    shard.drop_receipt(stage)
+                    shard.condemn(stage)
     return len(tars), problems
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from foveal.pipeline.batch import Batch, batch_size_for, prefers_canvas
 from foveal.pipeline.datasets.listing import is_photo, walk
-from foveal.pipeline.decoding import DECODER_ERRORS, Rejected
+from foveal.pipeline.decoding import BROKEN, DECODER_ERRORS, Rejected
 from foveal.pipeline.stages import Stages
 from foveal.pipeline.stages.ingest import Photo
 from foveal.runtime.threads import core_count, in_batches, map_ahead
@@ -57,7 +57,7 @@ class Viewer:
 
     def batches(self, inputs: Iterable[Input]) -> Iterator[list[Viewed]]:
         """One result for each photo, in order, a few at a time."""
-        size = batch_size_for(self.device)
+        size = batch_size_for(self.device, self.ingest.working_size)
         opened = map_ahead(
             self._open, map(_detached, expand(inputs)), min(core_count(), size), size
         )
@@ -71,12 +71,13 @@ class Viewer:
     def _open(self, item: str | Image.Image | Rejected) -> Viewed:
         if isinstance(item, Rejected):
             return Viewed(None, None, str(item), {})
-        if isinstance(item, Image.Image):
-            return Viewed(None, self.ingest.from_image(item), None, {})
+        path = item if isinstance(item, str) else None
         try:
-            return Viewed(item, self.ingest.from_file(Path(item)), None, {})
+            if isinstance(item, str):
+                return Viewed(path, self.ingest.from_file(Path(item)), None, {})
+            return Viewed(path, self.ingest.from_image(item), None, {})
         except Rejected as reason:
-            return Viewed(item, None, str(reason), {})
+            return Viewed(path, None, str(reason), {})
 
 
 def _detached(item: Input) -> str | Image.Image | Rejected:
@@ -90,4 +91,4 @@ def _detached(item: Input) -> str | Image.Image | Rejected:
     try:
         return item.copy() if min(item.size) else Rejected("no pixels")
     except DECODER_ERRORS:
-        return Rejected("truncated or corrupt")
+        return Rejected(BROKEN)

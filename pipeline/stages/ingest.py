@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from foveal.pipeline.decoding import Rejected, open_image, to_srgb
+from foveal.pipeline.decoding import Rejected, open_image, read_header, to_srgb
 from foveal.pipeline.stages.base import SIDE, require
 from foveal.shards.codec import Member, encode
 from foveal.shards.recipe import PHOTO
 
 EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
+PNG_BYTES_PER_PIXEL = 1.9
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,19 @@ class Ingest:
     def from_stored(self, content: bytes) -> Photo:
         return self.from_image(open_image(io.BytesIO(content), self.working_size))
 
-    def stored_size(self, file_size: int) -> int:
-        """An estimate: a file larger than the reduced photo's PNG will have been reduced."""
-        return min(file_size, self.working_size**2 * 5 // 4)
+    def stored_size(self, path: Path) -> int:
+        """An estimate, from the file's header."""
+        try:
+            with _opened(path) as file:
+                width, height = read_header(file).size
+                scale = self.working_size / max(width, height)
+                return (
+                    path.stat().st_size
+                    if scale >= 1
+                    else round(PNG_BYTES_PER_PIXEL * width * height * scale**2)
+                )
+        except Rejected:
+            return 0
 
 
 @contextmanager
@@ -99,5 +110,7 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
             yield file
     except FileNotFoundError:
         raise Rejected("missing") from None
+    except MemoryError:
+        raise Rejected("too large for this machine's memory") from None
     except OSError as error:
         raise Rejected(f"unreadable ({error.strerror})") from None

@@ -16,6 +16,7 @@ from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
 from foveal.shards.status import status_of
+from foveal.shards.verify import verify
 from tests.samples import contents, gap, picture, rated_folder, run, times, touched
 
 PICTURES = ["resized", "padded", "center", "crop0", "crop1", "crop2", "enhanced"]
@@ -119,6 +120,7 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
         old = reader.read("enhanced", 0)
         for tar in folder.glob("ingest/*.tar"):
             tar.write_bytes(bytes(tar.stat().st_size))
+        assert len(verify(store_copy)[1]) == 2
         before = times(folder)
         store = run_stage(folder, "enhance", {"enhance": {"brightness": "40"}}, "cpu")
         assert stages_of(touched(before, folder)) == {"enhance"}
@@ -147,7 +149,7 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
         build = plan_build(source, tmp_path, views, {}, None)
         build.store.save(build.labels)
         for job in build.jobs:
-            build_shard(job, Workplace(CPU, threads=4, use_canvas=True))
+            build_shard(job, Workplace(CPU, threads=4, use_canvas=True, batch_size=3))
         for ours, theirs in zip(build.store.samples(views), store.samples(views), strict=True):
             assert all(gap(ours[view], theirs[view]).mean() < 0.1 for view in views)
 
@@ -195,7 +197,10 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
             "--views",
             "resized",
         )
-        assert "a.jpg (not a photo)" in run("pipeline", "build-shards", *words, ok=False).stderr
+        assert (
+            "a.jpg (not a photo in a known format)"
+            in run("pipeline", "build-shards", *words, ok=False).stderr
+        )
 
     def test_changes_redo_only_their_shards_and_move_no_split(self, tmp_path):
         root, out = tmp_path / "photos", tmp_path / "out"
@@ -231,11 +236,10 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
 
     def test_a_store_is_not_replaced_by_another_data_set(self, source, store_copy, tmp_path):
         other = rated_folder(tmp_path / "other", 2, (32, 32))
-        for number in range(2):
-            (other.root / f"{number}.jpg").rename(other.root / f"new {number}.jpg")
-        (other.root / "votes.csv").unlink()
         before = times(store_copy.folder)
         for wrong in replace(source, dataset="ava"), other:
             with pytest.raises(FovealError, match="another folder"):
                 build_shards(wrong, store_copy.folder)
         assert times(store_copy.folder) == before
+        pruned = build_shards(other, store_copy.folder, views=["resized"], prune=True, device="cpu")
+        assert {sample["id"] for sample in pruned.samples(["resized"])} == {"0.jpg", "1.jpg"}

@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 
 from foveal.pipeline import decoding
 from foveal.pipeline.decoding import Rejected
@@ -33,6 +33,12 @@ def with_orientation(number):
     return exif
 
 
+def with_text(text):
+    info = PngImagePlugin.PngInfo()
+    info.add_text("history", text, zip=True)
+    return info
+
+
 SAME_PICTURE = {
     **{form: (saved(CLEAN, form), CLEAN) for form in ("PNG", "TIFF", "BMP")},
     "WebP": (saved(CLEAN, "WEBP", lossless=True), CLEAN),
@@ -41,6 +47,11 @@ SAME_PICTURE = {
     "one bit": (saved(GREY.convert("1"), "PNG"), GREY.convert("1")),
     "16-bit PNG": (saved(Image.fromarray(np.asarray(GREY, np.uint16) * 257), "PNG"), GREY),
     "float TIFF": (saved(Image.fromarray(np.asarray(GREY, np.float32) / 255), "TIFF"), GREY),
+    "white as zero": (
+        saved(Image.fromarray(~(np.asarray(GREY, np.uint16) * 257)), "TIFF", tiffinfo={262: 0}),
+        GREY,
+    ),
+    "long history": (saved(CLEAN, "PNG", pnginfo=with_text("x" * 3_000_000)), CLEAN),
     "CMYK": (saved(CLEAN.convert("CMYK"), "TIFF"), CLEAN),
     "opaque alpha": (saved(CLEAN.convert("RGBA"), "PNG"), CLEAN),
     "broken profile": (saved(CLEAN, "PNG", icc_profile=b"nonsense"), CLEAN),
@@ -109,8 +120,10 @@ def test_a_photo_keeps_its_own_bytes_unless_it_is_reduced(tmp_path):
         (saved(CLEAN, "EPS"), "not a photo"),
         (saved(CLEAN, "JPEG")[:-400], "truncated"),
         (saved(CLEAN, "PNG")[:-400], "truncated"),
+        (saved(GREY.convert("F"), "TIFF"), "white is unknown"),
+        (saved(GREY.convert("I"), "TIFF"), "white is unknown"),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_bad_file_is_rejected_with_its_reason(content, reason):
     with pytest.raises(Rejected, match=reason):

@@ -2,7 +2,9 @@ import csv
 import io
 import shlex
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import atomic_write, exclusive, inside
@@ -18,11 +20,11 @@ def test_names_stay_text_in_a_spreadsheet_and_numbers_stay_numbers():
 
 
 def test_names_stay_text_in_a_terminal(capsys):
-    name = "[red]é :smile:\x1b[2J\n"
+    name = "[red]é\u3000:smile:\x1b[2J\n"
     say(name)
     show_table(["name"], [[name]])
     for stream in capsys.readouterr():
-        assert "[red]é :smile:\\x1b[2J\\n" in stream
+        assert "[red]é\u3000:smile:\\x1b[2J\\n" in stream
 
 
 def test_names_stay_text_in_a_suggested_command():
@@ -62,5 +64,8 @@ def test_weights_that_cannot_be_downloaded_can_come_from_a_folder(tmp_path, monk
     monkeypatch.setenv("FOVEAL_WEIGHTS", str(tmp_path))
     with pytest.raises(FovealError, match=r"timm/own\.tag.*own\.tag\.safetensors.*FOVEAL_WEIGHTS"):
         weights_file("own.tag")
-    (tmp_path / "own.tag.safetensors").touch()
+    (tmp_path / "own.tag.safetensors").write_text("<html>")
+    with pytest.raises(FovealError, match="not a whole safetensors file"):
+        weights_file("own.tag")
+    save_file({"weight": np.zeros(1)}, tmp_path / "own.tag.safetensors")
     assert weights_file("own.tag") == tmp_path / "own.tag.safetensors"

@@ -129,6 +129,14 @@ def test_a_stale_view_is_refused_with_the_command_that_builds_it(small):
         changed.samples(["view"])
 
 
+def test_altered_labels_are_noticed(small):
+    path = small.folder / "labels.json"
+    path.write_bytes(path.read_bytes().replace(b"1.5", b"1.6"))
+    for action in verify, lambda store: store.samples([]):
+        with pytest.raises(FovealError, match=r"labels\.json is damaged"):
+            action(small)
+
+
 def edit_manifest(store, **changes):
     path = store.folder / "manifest.json"
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
