@@ -19,6 +19,9 @@ class Epoch:
     train_loss: float
     val_loss: float | None
     val: Metrics
+    # False while the learning rate is still falling. On a small validation set, such an epoch
+    # often wins by luck, and is then worse on new photos.
+    settled: bool = True
 
 
 @dataclass

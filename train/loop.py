@@ -68,10 +68,14 @@ class Trainer:
 
             train_loss = self.progress.epoch_loss / sum(len(step.rows) for step in steps)
             val_loss, metrics, scores = self._validate(feed)
-            result = Epoch(phase.name, epoch + 1, self.progress.step, train_loss, val_loss, metrics)
+            is_last = epoch + 1 == epoch_count
+            settled = is_last or not phase.anneals
+            result = Epoch(
+                phase.name, epoch + 1, self.progress.step, train_loss, val_loss, metrics, settled
+            )
             self.record.add_epoch(title, result, scores, self.model)
             # A frozen epoch is often quicker than saving is. The last is saved with its phase.
-            if epoch + 1 < epoch_count and (phase.unfrozen or self.record.save_is_due()):
+            if not is_last and (phase.unfrozen or self.record.save_is_due()):
                 self.record.save_last(self.model, learner.state())
 
     def _steps(self, epoch: int) -> list[Step]:

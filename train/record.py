@@ -61,7 +61,7 @@ class Record:
         progress = self.progress
         best = None if progress.best is None else progress.epochs[progress.best]
         self.validation_scores = validation_scores
-        if not (best and self._can_choose) or self._merit(epoch) > self._merit(best):
+        if not (best and best.settled and self._can_choose) or self._beats(epoch, best):
             progress.best = len(progress.epochs)
             self._checkpoint(model, None).save(self.folder / BEST)
         progress.epochs.append(epoch)
@@ -88,9 +88,12 @@ class Record:
         self._checkpoint(model, resume).save(self.folder / LAST)
         self._saved_at = time.monotonic()
 
-    def _merit(self, epoch: Epoch) -> tuple[float, float]:
-        value = epoch.val[self._metric]
-        return -math.inf if value is None else value, -(epoch.val_loss or 0)
+    def _beats(self, epoch: Epoch, best: Epoch) -> bool:
+        def merit(one: Epoch) -> tuple[float, float]:
+            value = one.val[self._metric]
+            return -math.inf if value is None else value, -(one.val_loss or 0)
+
+        return epoch.settled and merit(epoch) > merit(best)
 
     def _checkpoint(self, model: Model, resume: dict[str, Any] | None) -> Checkpoint:
         return Checkpoint(

@@ -188,8 +188,9 @@ def test_each_kind_of_label_is_learnt_and_the_best_epoch_is_kept(own_labels, tmp
         "8.jpg (the same as 6.jpg, which validates)",
     ]
 
+    assert progress_of(tmp_path)["best"] in (4, 5)  # The end of either phase.
     metric = "balanced_accuracy" if dark == "bad" else "srcc"
-    best = max(epoch["val"][metric] for epoch in progress_of(tmp_path)["epochs"])
+    best = max(epoch["val"][metric] for epoch in progress_of(tmp_path)["epochs"][4:])
     assert predict(tmp_path, store, ["val"]).outcomes.metrics()[metric] == pytest.approx(best)
 
 

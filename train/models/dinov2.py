@@ -88,9 +88,9 @@ class Dinov2(Model):
             Phase("head", 20, "adamw", lr=3e-4, weight_decay=0.05, anneals=True),
             Phase(
                 "fine-tune",
-                4,
+                3,
                 "adamw",
-                lr=2e-5,
+                lr=1e-5,
                 weight_decay=0.05,
                 unfrozen=last_layers,
                 anneals=True,
