@@ -17,7 +17,7 @@ from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD
 BLOCK_COUNTS = {"layer1": 3, "layer2": 4, "layer3": 6, "layer4": 3}
 BATCH_NORM_EPSILON = 1e-5
 EPSILON = 1e-10
-# Further down, the signal crosses too many blocks for bfloat16 to stay within 0.03 of the peak.
+# Further down, the signal crosses so many blocks that bfloat16 nears the limit: 0.03 of the peak.
 BFLOAT16_LAYERS = ("layer3", "layer4")
 # bfloat16 moves the gap between two logits by about 0.02, and a new top class is a whole new map.
 NEAR_TIE = 0.2

@@ -87,10 +87,10 @@ def test_workers_do_not_outlive_a_killed_build(build, tmp_path):
 def test_a_build_outlives_a_worker_stays_on_loopback_and_refuses_a_second(build, clean, tmp_path):
     with started(*build, "--out", tmp_path) as process:
         wait_until(lambda: is_writing(tmp_path), process)
+        process.suspend()  # So that it cannot finish meanwhile.
         sockets = [s for p in [process, *workers(process)] for s in p.net_connections()]
         assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
         workers(process)[0].kill()
-        process.suspend()
         assert "Another Foveal command" in run(*build, "--out", tmp_path, ok=False).stderr
         process.resume()
         errors = process.communicate(timeout=300)[1]

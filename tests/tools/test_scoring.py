@@ -132,8 +132,8 @@ def test_each_format_ranks_the_same_and_keeps_names_as_text(trained, loose, tmp_
 def test_an_interrupted_run_goes_on_where_it_stopped(trained, tmp_path, monkeypatch):
     photos, out = tmp_path / "photos", tmp_path / "out/scores.csv"
     photos.mkdir()
-    for number in range(80):
-        picture(number, (64, 48)).save(photos / f"{number:02}.jpg")
+    for number in range(160):
+        picture(number, (64, 48)).save(photos / f"{number:03}.jpg")
     folder = trained("single-column")
     with started("foveal", "score", folder, photos, "--out", out) as process:
         wait_until(
@@ -143,14 +143,14 @@ def test_an_interrupted_run_goes_on_where_it_stopped(trained, tmp_path, monkeypa
     (journal,) = out.parent.glob(".*progress")
     with closing(sqlite3.connect(journal)) as database:
         (saved,) = database.execute("SELECT count(*) FROM scores").fetchone()
-    assert 0 < saved < 80
+    assert 0 < saved < 160
 
     scored, probabilities = [], Scorer.probabilities
     monkeypatch.setattr(
         Scorer, "probabilities", lambda self, p: scored.extend(p) or probabilities(self, p)
     )
     score_photos(folder, [photos], Output("csv", False, None, out, False), "auto")
-    assert len(scored) == 80 - saved
+    assert len(scored) == 160 - saved
     with out.open() as file:
         assert [row["path"] for row in csv.DictReader(file)] == sorted(map(str, photos.iterdir()))
     assert list(out.parent.iterdir()) == [out]
