@@ -40,9 +40,18 @@ class SingleColumn(Model):
         for trunk, trained in zip(self.trunks, latest.trunks + single.trunks, strict=True):
             trunk.load_state_dict(trained.state_dict())
 
+    @property
+    def is_from_scratch(self) -> bool:
+        return not self.trunks[0].is_pretrained and not self.parents
+
+    def start_at(self, distribution: Tensor) -> None:
+        # Behind a zeroed output layer, an untrained trunk gets too little gradient to ever start.
+        if not self.is_from_scratch:
+            super().start_at(distribution)
+
     def phases(self) -> list[Phase]:
-        if not self.trunks[0].is_pretrained and not self.parents:
-            return [Phase("all", 20, "adamw", lr=1e-4, weight_decay=0, unfrozen=self.trunks)]
+        if self.is_from_scratch:
+            return [Phase("all", 20, "adamw", lr=2e-5, weight_decay=0, unfrozen=self.trunks)]
         last_blocks = [block for trunk in self.trunks for block in trunk.blocks[3:]]
         return [
             Phase("head", 20, "adamw", lr=1e-3, weight_decay=0),
