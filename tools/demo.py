@@ -89,7 +89,7 @@ def run_demo(out: Path, device: str) -> None:
         Source("folder", out / "photos", out / VOTES_NAME), out / "shards", device=device
     )
     show_summary(status_of(store))
-    clean = [f"{subject}/blur-000.jpg" for subject in ("astronaut", "stereo_motorcycle", "coffee")]
+    clean = [f"{subject}/blur-000.jpg" for subject in ("astronaut", "chelsea", "coffee")]
     contact_sheet(stored_exhibits(store, clean)).save(out / "views.png")
 
     train(store, SETTINGS, out / "run", device=device)
