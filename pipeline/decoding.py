@@ -25,7 +25,8 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 # No others: some of Pillow's formats start outside programs.
-FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"]
+PYTHON_HEADER_FORMATS = ["JPEG", "PNG", "TIFF", "BMP", "GIF"]
+FORMATS = [*PYTHON_HEADER_FORMATS, "WEBP", "AVIF"]
 HAS_HEIC = find_spec("pillow_heif") is not None
 if HAS_HEIC:
     import pillow_heif
@@ -54,13 +55,13 @@ class Rejected(Exception):
     """A photo that cannot be used. The message is a short reason, the same for all of its kind."""
 
 
-def read_header(file: BinaryIO) -> Image.Image:
+def read_header(file: BinaryIO, formats: list[str]) -> Image.Image:
     """Open a file, whose format is told by its content, without decoding it."""
     start = file.read(12)
     if not start:
         raise Rejected("empty file")
     try:
-        image = Image.open(file, formats=FORMATS)
+        image = Image.open(file, formats=formats)
     except Image.DecompressionBombError:
         raise Rejected(TOO_LARGE) from None
     except UnidentifiedImageError:
@@ -76,7 +77,7 @@ def read_header(file: BinaryIO) -> Image.Image:
 
 def open_image(file: BinaryIO, working_size: int) -> Image.Image:
     """Decode a whole file."""
-    image = read_header(file)
+    image = read_header(file, FORMATS)
     if image.width * image.height > DRAFT_PIXELS:
         image.draft(None, (2 * working_size, 2 * working_size))
     try:

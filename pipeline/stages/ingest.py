@@ -13,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from foveal.pipeline.decoding import Rejected, open_image, read_header, to_srgb
+from foveal.pipeline.decoding import (
+    PYTHON_HEADER_FORMATS,
+    Rejected,
+    open_image,
+    read_header,
+    to_srgb,
+)
 from foveal.pipeline.stages.base import SIDE, require
 from foveal.shards.codec import Member, encode
 from foveal.shards.recipe import PHOTO
@@ -89,18 +95,16 @@ class Ingest:
         return self.from_image(open_image(io.BytesIO(content), self.working_size))
 
     def stored_size(self, path: Path) -> int:
-        """An estimate, from the file's header."""
+        """An estimate. This runs outside the workers, so no decoder that could crash takes part."""
         try:
             with _opened(path) as file:
-                width, height = read_header(file).size
-                scale = self.working_size / max(width, height)
-                return (
-                    path.stat().st_size
-                    if scale >= 1
-                    else round(PNG_BYTES_PER_PIXEL * width * height * scale**2)
-                )
+                width, height = read_header(file, PYTHON_HEADER_FORMATS).size
         except Rejected:
-            return 0
+            width, height = 4 * self.working_size, 3 * self.working_size
+        scale = self.working_size / max(width, height)
+        if scale >= 1:
+            return path.stat().st_size
+        return round(PNG_BYTES_PER_PIXEL * width * height * scale**2)
 
 
 @contextmanager

@@ -98,13 +98,20 @@ def test_a_build_outlives_a_worker_stays_on_loopback_and_refuses_a_second(build,
     assert contents(tmp_path) == contents(clean)
 
 
+CRASHING_DECODER = """
+import os
+from PIL.JpegImagePlugin import JpegImageFile
+def load_read(self, size):
+    if self.fp.name.endswith("/1.jpg"):
+        os.kill(os.getpid(), 9)
+    return self.fp.read(size)
+JpegImageFile.load_read = load_read
+"""
+
+
 def test_a_photo_that_kills_workers_is_named_and_skipped(tmp_path):
     source = rated_folder(tmp_path / "photos", 3, (64, 48))
-    (tmp_path / "sitecustomize.py").write_text(
-        "import os, sys\n"
-        "sys.addaudithook(lambda event, args: event == 'open' and str(args[0]).endswith('/1.jpg')"
-        " and os.kill(os.getpid(), 9))\n"
-    )
+    (tmp_path / "sitecustomize.py").write_text(CRASHING_DECODER)
     words = "--dataset=folder", "--root", source.root, "--out", tmp_path / "out", "--views=resized"
     done = run("pipeline", "build-shards", *words, env=os.environ | {"PYTHONPATH": str(tmp_path)})
     assert "2 stored, 1 skipped" in done.stdout
