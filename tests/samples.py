@@ -17,7 +17,6 @@ from skimage import data
 from foveal.pipeline.datasets import Source
 
 BIN = Path(sys.executable).parent
-# Five to a round, so that each split gets all four scenes.
 SPLITS = ("train", "val", "train", "test", "train")
 SIZES = [(640, 480), (300, 500), (224, 224), (120, 90), (800, 160), (1000, 750)]
 
@@ -29,10 +28,10 @@ def scenes():
     ]
 
 
-def picture(number, size=None):
+def picture(number, size=None, scene=None):
     """A different photo for each number."""
-    scene = scenes()[number % 4].rotate(7 * number)
-    return scene.resize(size or SIZES[number % len(SIZES)], Image.Resampling.BICUBIC)
+    turned = scenes()[(number if scene is None else scene) % 4].rotate(7 * number)
+    return turned.resize(size or SIZES[number % len(SIZES)], Image.Resampling.BICUBIC)
 
 
 def rated_folder(root, count, size=None, splits=("train",)):
@@ -40,8 +39,10 @@ def rated_folder(root, count, size=None, splits=("train",)):
     root.mkdir(parents=True)
     lines = ["photo,split,vote_1,vote_2,vote_3,vote_4,vote_5"]
     for number in range(count):
-        dark = number // len(splits) % 2
-        picture(number, size).point(lambda v, d=dark: v // 4 if d else v).save(
+        # Each scene comes both light and dark, so that only darkness tells the votes.
+        turn, place = divmod(number, len(splits))
+        dark, image = turn % 2, picture(number, size, scene=place + turn // 2)
+        image.point(lambda level, dark=dark: level // 4 if dark else level).save(
             root / f"{number}.jpg"
         )
         votes = f"9,{number + 1},2,1,0" if dark else f"0,1,2,{number + 1},9"

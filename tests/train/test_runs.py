@@ -154,7 +154,7 @@ def test_another_run_or_other_files_are_not_overwritten_unasked(store, trained, 
 
 
 def test_a_collapse_and_a_loss_that_is_not_finite_are_reported(store, tmp_path, capsys):
-    train(store, replace(QUICK, lr=1e-12), tmp_path / "flat")
+    train(store, Settings("vgg16", lr=1e-12, max_steps=1, batch_size=2), tmp_path / "flat")
     assert "collapsed to a constant" in capsys.readouterr().err
     with pytest.raises(FovealError, match="too high a learning rate"):
         train(store, replace(QUICK, lr=1e20, optimizer="sgd"), tmp_path / "wild")
