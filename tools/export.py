@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.cbook import get_sample_data
-from PIL import Image
+from PIL import Image, ImageOps
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -105,7 +105,8 @@ def _largest_gap(content: bytes, scorer: Scorer) -> float:
 
     # A real photo that is sure to be installed.
     photo = Image.open(str(get_sample_data("grace_hopper.jpg", asfileobj=False)))
-    photos = [photo, photo.rotate(90), photo.crop((100, 50, 400, 350))]
+    # Flat areas leave units with no input at all, which is where a graph's divisions go wrong.
+    photos = [photo, photo.crop((200, 300, 400, 600)), ImageOps.expand(photo, 400, "black")]
     resized = np.array([image.resize((SIDE, SIDE), Image.Resampling.LANCZOS) for image in photos])
     (distributions,) = onnxruntime.InferenceSession(content).run(None, {"resized": resized})
     expected = np.array([score.score for score in scorer(resized)], float)

@@ -16,6 +16,7 @@ from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD
 
 BLOCK_COUNTS = {"layer1": 3, "layer2": 4, "layer3": 6, "layer4": 3}
 BATCH_NORM_EPSILON = 1e-5
+# A floor for divisors. Added to them instead, it would be dropped by the ONNX optimizer as zero.
 EPSILON = 1e-10
 # Further down, the signal crosses so many blocks that bfloat16 nears the limit: 0.03 of the peak.
 BFLOAT16_LAYERS = ("layer3", "layer4")
@@ -49,7 +50,7 @@ class Convolution(nn.Module):
 
     def hand_down(self, signal: Tensor, inputs: Tensor) -> Tensor:
         excitation = functional.conv2d(inputs, self.excitatory, None, self.stride, self.padding)
-        share = signal / (excitation + EPSILON)
+        share = signal / excitation.clamp(min=EPSILON)
         return inputs * functional.conv_transpose2d(
             share, self.excitatory, None, self.stride, self.padding, output_padding=self.stride - 1
         )
@@ -86,7 +87,7 @@ class Bottleneck(nn.Module):
         return (branch + shortcut).relu_(), Trace(inputs, first, second, branch, shortcut)
 
     def hand_down(self, signal: Tensor, trace: Trace) -> Tensor:
-        share = signal / (trace.branch + trace.shortcut + EPSILON)
+        share = signal / (trace.branch + trace.shortcut).clamp(min=EPSILON)
         to_branch = self.third.hand_down(share * trace.branch, trace.second)
         to_branch = self.second.hand_down(to_branch, trace.first)
         to_branch = self.first.hand_down(to_branch, trace.inputs)
@@ -138,7 +139,7 @@ class Excitation(nn.Module):
 
         # Pooling and the classifier in one: each unit's part in exciting the top class.
         signal = features * self.class_weights[logits.argmax(dim=1)].clamp(min=0)[..., None, None]
-        signal = signal / (signal.sum(dim=(1, 2, 3), keepdim=True) + EPSILON)
+        signal = signal / signal.sum(dim=(1, 2, 3), keepdim=True).clamp(min=EPSILON)
         for block, trace in reversed(traces):
             signal = cast(Bottleneck, block).hand_down(signal.to(features.dtype), trace)
         return signal.float().sum(dim=1), logits
