@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-from isal.isal_zlib import crc32
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]

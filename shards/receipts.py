@@ -8,7 +8,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from isal.isal_zlib import crc32
+from zlib_ng.zlib_ng import crc32
 
 from foveal.runtime.files import atomic_write
 from foveal.shards.labels import Skip
