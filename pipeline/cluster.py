@@ -28,6 +28,11 @@ DASK_SETTINGS = {
     "distributed.worker.profile.enabled": False,
 }
 
+# Here and in each worker. `silence_logs` ends as the cluster closes, just when Dask logs tracebacks
+# about its closed connections. A task's error still reaches the user, as an exception.
+for handler in logging.getLogger("distributed").handlers:
+    handler.setLevel(logging.CRITICAL)
+
 
 def workplaces(devices: list[torch.device], working_size: int) -> list[Workplace]:
     """One for each GPU, or one for each core as far as memory allows."""
