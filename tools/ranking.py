@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from pathlib import Path
 from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import atomic_write, check_may_write
-from foveal.runtime.terminal import progress, say, warn
+from foveal.runtime.terminal import progress, say, show, warn
 from foveal.runtime.text import counted
 from foveal.tools.loose import expand
 from foveal.tools.score_formats import FORMATS
@@ -128,6 +129,9 @@ def _write(scorer: Scorer, scores: Iterator[Score], output: Output) -> None:
         with atomic_write(output.file) as file:
             file.writelines(piece.encode() for piece in pieces)
         say(f"Wrote {output.file}.")
+    elif output.format == "csv" and sys.stdout.isatty():
+        for row in pieces:  # CSV keeps control characters, which a terminal would obey.
+            show(row.removesuffix("\r\n"))
     else:
         for piece in pieces:
             print(piece, end="", flush=True)

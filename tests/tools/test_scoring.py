@@ -109,7 +109,9 @@ def loose(source, tmp_path, monkeypatch):
     (tmp_path / "bad.jpg").write_text("?")
 
 
-def test_each_format_ranks_the_same_and_keeps_names_as_text(trained, loose, tmp_path, capsys):
+def test_each_format_ranks_the_same_and_keeps_names_as_text(
+    trained, loose, tmp_path, capsys, monkeypatch
+):
     folder = trained("dinov2")
     done = run("foveal", "score", folder, ".", "--format=csv")
     assert "skipped bad.jpg: not a photo" in done.stderr
@@ -123,6 +125,8 @@ def test_each_format_ranks_the_same_and_keeps_names_as_text(trained, loose, tmp_
     assert [row["score"] for row in json.loads(printed("json", 2))] == sorted(rows.values())[:0:-1]
     table = printed("table", None)
     assert "a\\x1b[2J.jpg" in table and len(table.splitlines()) == 4
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    assert "a\\x1b[2J.jpg" in printed("csv", None)
     with pytest.raises(FovealError, match="no photo that could be scored"):
         score_photos(
             folder, [tmp_path / "bad.jpg"], Output("csv", False, None, None, False), "auto"

@@ -153,6 +153,15 @@ def test_another_run_or_other_files_are_not_overwritten_unasked(store, trained, 
     assert Checkpoint.load(folder).card.settings == QUICK and (folder / "notes.txt").exists()
 
 
+def test_the_reported_loss_does_not_depend_on_the_batch_size(store, tmp_path):
+    losses = []
+    for size in 1, 5:
+        still = Settings("dinov2", epochs=1, batch_size=size, lr=1e-12, head_lr=1e-12)
+        train(store, still, tmp_path / str(size))
+        losses += [epoch["train_loss"] for epoch in progress_of(tmp_path / str(size))["epochs"]]
+    assert losses == pytest.approx([losses[0]] * 4, rel=1e-5)
+
+
 def test_a_collapse_and_a_loss_that_is_not_finite_are_reported(store, tmp_path, capsys):
     train(store, Settings("vgg16", lr=1e-12, max_steps=1, batch_size=2), tmp_path / "flat")
     assert "collapsed to a constant" in capsys.readouterr().err
