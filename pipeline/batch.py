@@ -11,6 +11,7 @@ from PIL import Image
 from foveal.pipeline.ops.canvas import Canvas
 from foveal.pipeline.stages.base import SIDE, Stage
 from foveal.pipeline.stages.ingest import Photo
+from foveal.runtime.transfers import send
 from foveal.shards.codec import Array
 
 CPU_BATCH_SIZE = 8
@@ -42,7 +43,7 @@ class Batch:
         return Canvas.of([photo.pixels for photo in self.photos], self.device)
 
     def stack(self, arrays: Iterable[Array]) -> torch.Tensor:
-        return torch.from_numpy(np.stack(list(arrays))).to(self.device)
+        return send(np.stack(list(arrays)), self.device)
 
     def stack_resized(self, images: Iterable[Image.Image]) -> torch.Tensor:
         return self.stack(
@@ -56,15 +57,15 @@ class Batch:
             if self.use_canvas and photo.croppable is photo.pixels:
                 pixels = self.canvas.pixels[number]
             else:
-                pixels = torch.from_numpy(photo.croppable).to(self.device)
-            cuts.append(torch.stack([pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in own_boxes]))
-        return torch.stack(cuts, dim=1)
+                pixels = send(photo.croppable, self.device)
+            cuts += [pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in own_boxes]
+        return torch.stack(cuts).unflatten(0, (len(self.photos), -1)).transpose(0, 1)
 
-    def run(self, stages: Mapping[str, Stage]) -> dict[str, Array]:
-        """Run stages in order, and bring what they wrote to the host."""
+    @torch.inference_mode()
+    def run(self, stages: Mapping[str, Stage]) -> dict[str, torch.Tensor]:
+        """Run stages in order, and give the views that they wrote."""
         written: dict[str, torch.Tensor] = {}
-        with torch.inference_mode():
-            for stage in stages.values():
-                written.update(zip(stage.writes, stage(self), strict=True))
-                self.views.update(written)
-        return {view: tensor.cpu().numpy() for view, tensor in written.items()}
+        for stage in stages.values():
+            written.update(zip(stage.writes, stage(self), strict=True))
+            self.views.update(written)
+        return written

@@ -1,6 +1,6 @@
 """Builds one shard: decodes each photo once, runs the unfinished stages and writes their tars.
 
-Threads decode ahead of the device and encode behind it. A job can run twice, or be killed at any
+Threads decode ahead of the device and write behind it. A job can run twice, or be killed at any
 point, without harm.
 """
 
@@ -8,17 +8,20 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 
 import torch
 
 from foveal.pipeline.batch import Batch
 from foveal.pipeline.decoding import Rejected
+from foveal.pipeline.encoding import encode_views
 from foveal.pipeline.jobs import Job
 from foveal.pipeline.planning import Originals
 from foveal.pipeline.stages.base import Stage
 from foveal.pipeline.stages.ingest import Photo
 from foveal.runtime.threads import in_batches, map_ahead
-from foveal.shards.codec import Array, Member, decode, encode
+from foveal.shards.codec import Array, Member, decode
 from foveal.shards.labels import Skip
 from foveal.shards.recipe import INGEST, PHOTO
 
@@ -60,8 +63,9 @@ def _write_tars(job: Job, names: list[str], place: Workplace) -> None:
             samples = _ingest(job, job.originals, drafts[INGEST].skipped, place)
         else:
             samples = _load(job, stages, place)
-        computed = _compute(samples, stages, tallies, place)
-        for sample in map_ahead(_encode, computed, place.threads, 2 * place.batch_size):
+        compute = partial(_compute, stages, tallies, place)
+        computed = map_ahead(compute, in_batches(samples, place.batch_size), threads=1, ahead=1)
+        for sample in chain.from_iterable(computed):
             for draft in drafts.values():
                 draft.tar.add(sample.id, sample.digest, sample.members)
         for name, tally in tallies.items():
@@ -110,25 +114,19 @@ def _load(job: Job, stages: dict[str, Stage], place: Workplace) -> Iterator[Samp
 
 
 def _compute(
-    samples: Iterator[Sample],
     stages: dict[str, Stage],
     tallies: dict[str, Counter[str]],
     place: Workplace,
-) -> Iterator[Sample]:
-    """Replace each sample's inputs with the views that the stages make of them."""
-    for group in in_batches(samples, place.batch_size):
-        photos = [sample.photo for sample in group if sample.photo]
-        batch = Batch(photos, place.device, place.use_canvas)
-        for view in group[0].views:
-            batch.views[view] = batch.stack(sample.views[view] for sample in group)
-        written = batch.run(stages)
-        for name, stage in stages.items():
-            tallies[name].update(stage.outcomes(batch))
-        for row, sample in enumerate(group):
-            views = {view: arrays[row] for view, arrays in written.items()}
-            yield Sample(sample.id, sample.digest, views=views, members=sample.members)
-
-
-def _encode(sample: Sample) -> Sample:
-    sample.members.update((view, encode(array)) for view, array in sample.views.items())
-    return sample
+    samples: list[Sample],
+) -> list[Sample]:
+    """Give each sample, as members, the views that the stages make of it."""
+    photos = [sample.photo for sample in samples if sample.photo]
+    batch = Batch(photos, place.device, place.use_canvas)
+    for view in samples[0].views:
+        batch.views[view] = batch.stack(sample.views[view] for sample in samples)
+    for view, members in encode_views(batch.run(stages), in_torch=place.use_canvas).items():
+        for sample, member in zip(samples, members, strict=True):
+            sample.members[view] = member
+    for name, stage in stages.items():
+        tallies[name].update(stage.outcomes(batch))
+    return samples

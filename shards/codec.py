@@ -34,7 +34,7 @@ def tar_key(photo_id: str) -> str:
 def encode(array: Array) -> Member:
     """8-bit pictures become PNG, and any other array NPY."""
     if array.dtype == np.uint8:
-        return Member("png", _png(array))
+        return png(array.shape, _compress(array))
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return Member("npy", buffer.getvalue())
@@ -51,22 +51,28 @@ def decode(content: bytes) -> Array:
     return picture if picture.ndim == 2 else cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
 
 
-def _png(picture: Array) -> bytes:
-    """Encoding bounds a GPU build. One fixed filter with zlib-ng is twice as quick as OpenCV."""
-    height, width = picture.shape[:2]
-    rows = picture.reshape(height, -1)
-    filtered = np.full((height, 1 + rows.shape[1]), PNG_FILTER_UP, np.uint8)
-    filtered[0, 1:] = rows[0]
-    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    colour = PNG_GREY if picture.ndim == 2 else PNG_RGB
-    # ISA-L is quicker still, but now and then gives other bytes for the same picture.
-    deflate = zlib_ng.compressobj(1, memLevel=9, strategy=zlib_ng.Z_RLE)
+def png(shape: tuple[int, ...], compressed_rows: bytes | memoryview) -> Member:
+    """The file around a picture's zlib stream."""
+    height, width = shape[:2]
+    colour = PNG_GREY if len(shape) == 2 else PNG_RGB
     chunks = (
         b"IHDR" + struct.pack(">IIBB3x", width, height, 8, colour),
-        b"IDAT" + deflate.compress(filtered.data) + deflate.flush(),
+        b"IDAT" + compressed_rows,
         b"IEND",
     )
-    return PNG_SIGNATURE + b"".join(
+    framed = (
         struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib_ng.crc32(chunk))
         for chunk in chunks
     )
+    return Member("png", b"".join([PNG_SIGNATURE, *framed]))
+
+
+def _compress(picture: Array) -> bytes:
+    """One fixed filter with zlib-ng is twice as quick as OpenCV's encoder."""
+    rows = picture.reshape(len(picture), -1)
+    filtered = np.full((len(rows), 1 + rows.shape[1]), PNG_FILTER_UP, np.uint8)
+    filtered[0, 1:] = rows[0]
+    np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
+    # ISA-L is quicker still, but now and then gives other bytes for the same picture.
+    deflate = zlib_ng.compressobj(1, memLevel=9, strategy=zlib_ng.Z_RLE)
+    return deflate.compress(filtered.data) + deflate.flush()

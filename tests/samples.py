@@ -11,6 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
+import torch
 from PIL import Image
 from skimage import data
 
@@ -19,6 +21,12 @@ from foveal.pipeline.datasets import Source
 BIN = Path(sys.executable).parent
 SPLITS = ("train", "val", "train", "test", "train")
 SIZES = [(640, 480), (300, 500), (224, 224), (120, 90), (800, 160), (1000, 750)]
+GPU = torch.device("cuda", 0)
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+DEVICES = [
+    pytest.param(torch.device("cpu"), id="cpu"),
+    pytest.param(GPU, marks=needs_gpu, id="gpu"),
+]
 
 
 @cache

@@ -15,6 +15,7 @@ from foveal.pipeline.decoding import BROKEN, DECODER_ERRORS, Rejected
 from foveal.pipeline.stages import Stages
 from foveal.pipeline.stages.ingest import Photo
 from foveal.runtime.threads import core_count, in_batches, map_ahead
+from foveal.runtime.transfers import fetch
 from foveal.shards.codec import Array
 from foveal.shards.recipe import Parameters
 
@@ -64,8 +65,9 @@ class Viewer:
         for group in in_batches(opened, size):
             if photos := [item.photo for item in group if item.photo]:
                 views = Batch(photos, self.device, prefers_canvas(self.device)).run(self.stages)
+                arrays = dict(zip(views, fetch(views.values()), strict=True))
                 for row, item in enumerate(item for item in group if item.photo):
-                    item.views = {view: arrays[row] for view, arrays in views.items()}
+                    item.views = {view: arrays[view][row] for view in views}
             yield group
 
     def _open(self, item: str | Image.Image | Rejected) -> Viewed:

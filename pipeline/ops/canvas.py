@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from foveal.runtime.transfers import send
+
 
 @dataclass(frozen=True)
 class Canvas:
@@ -23,6 +25,6 @@ class Canvas:
         shapes = np.array([picture.shape for picture in pictures])
         pixels = torch.zeros(len(pictures), *shapes.max(axis=0), dtype=torch.uint8, device=device)
         for layer, picture in zip(pixels, pictures, strict=True):
-            layer[: picture.shape[0], : picture.shape[1]] = torch.from_numpy(picture)
-        heights, widths, _ = torch.from_numpy(shapes).to(device).unbind(dim=1)
+            layer[: picture.shape[0], : picture.shape[1]] = send(picture, device)
+        heights, widths, _ = send(shapes, device).unbind(dim=1)
         return cls(pixels, heights, widths)

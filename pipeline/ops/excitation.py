@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from foveal.runtime.devices import has_fast_bfloat16
+from foveal.runtime.transfers import fetch, send
 from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD
 
 BLOCK_COUNTS = {"layer1": 3, "layer2": 4, "layer3": 6, "layer4": 3}
@@ -165,7 +166,8 @@ class InterestMaps:
             return self.exact(pictures)[0]
         maps, logits = self.fast(pictures)
         best, second = logits.topk(2).values.unbind(dim=1)
-        unsure = best - second < NEAR_TIE
-        if unsure.any():
+        (is_near_tie,) = fetch([best - second < NEAR_TIE])
+        if is_near_tie.any():
+            unsure = send(is_near_tie.nonzero()[0], pictures.device)
             maps[unsure] = self.exact(pictures[unsure])[0]
         return maps

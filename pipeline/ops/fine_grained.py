@@ -21,16 +21,14 @@ def fine_grained(canvas: Canvas) -> Canvas:
     has_surround = heights * widths > 1
     outside = (rows >= heights * has_surround)[:, :, None] | (columns >= widths)[:, None]
 
-    grey = _smooth_grey(canvas).masked_fill_(outside, 0)
-    # With zeros all around, a square that overhangs its photo needs no clipping.
-    # OpenCV's sums are float32 and round; these are exact, and so the same on every device.
-    integral = F.pad(grey, [MARGIN] * 4).cumsum(1, dtype=torch.int32).cumsum_(2)
+    grey = _smooth_grey(canvas).masked_fill_(outside, 0).float()
+    integral = _integral(grey)
     centre = has_surround.float()[:, :, None]  # a pixel is no part of its own surround
     brighter = torch.zeros_like(grey, dtype=torch.int16)
     net = torch.zeros_like(brighter)
     for radius in RADII:
         tall, wide = _extent(rows, heights, radius), _extent(columns, widths, radius)
-        count = torch.addcmul(-centre, tall[:, :, None], wide[:, None])
+        count = (tall[:, :, None] * wide[:, None]).sub_(centre)
         surround = _square_sums(integral, radius).sub_(grey)
         # OpenCV drops the fraction at each radius, which shows in a faint photo.
         contrast = torch.addcdiv(grey, surround, count, value=-1).short()
@@ -58,13 +56,23 @@ def _smooth_grey(canvas: Canvas) -> torch.Tensor:
     return grey.to(torch.uint8)
 
 
+def _integral(grey: torch.Tensor) -> torch.Tensor:
+    """Sums over all that is above and to the left, with a margin so that no square overhangs.
+
+    They are added row after row in float32, as OpenCV's are. Exact sums would move a smooth, bright
+    photo's map by over a level.
+    """
+    rows = grey.cumsum(2)
+    # On a CPU, torch would add in float64.
+    sums = torch.from_numpy(rows.numpy().cumsum(1)) if rows.is_cpu else rows.cumsum_(1)
+    return F.pad(F.pad(sums, (0, MARGIN, 0, MARGIN), mode="replicate"), (MARGIN, 0, MARGIN, 0))
+
+
 def _square_sums(integral: torch.Tensor, radius: int) -> torch.Tensor:
     """(N, H, W) sums from `radius - 1` before each pixel to `radius` after it, on both axes."""
-    for dim in (1, 2):
-        length = integral.shape[dim] - 2 * MARGIN
-        start, end = (integral.narrow(dim, MARGIN + step, length) for step in (-radius, radius))
-        integral = end - start
-    return integral
+    before, after = (slice(MARGIN + step, step - MARGIN or None) for step in (-radius, radius))
+    sums = integral[:, after, after] + integral[:, before, before]
+    return sums.sub_(integral[:, after, before]).sub_(integral[:, before, after])
 
 
 def _extent(lines: torch.Tensor, sizes: torch.Tensor, radius: int) -> torch.Tensor:
@@ -77,4 +85,4 @@ def _to_full_range(contrast: torch.Tensor, outside: torch.Tensor) -> torch.Tenso
     """(N, H, W) contrast to uint8 that peaks at 255 in each photo, unless it is all zero."""
     contrast = contrast.masked_fill(outside, 0)
     peaks = contrast.amax(dim=(1, 2), keepdim=True).clamp(min=1)
-    return (contrast * 255.0).div_(peaks).to(torch.uint8)
+    return (contrast / peaks).double().mul_(255).to(torch.uint8)

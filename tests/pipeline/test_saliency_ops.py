@@ -10,6 +10,8 @@ from foveal.pipeline.ops.canvas import Canvas
 from foveal.pipeline.ops.fine_grained import fine_grained
 from foveal.pipeline.ops.grey import to_grey
 from foveal.pipeline.ops.spectral import spectral_residual
+from foveal.runtime.devices import CPU
+from tests.samples import DEVICES
 
 OPENCV = {
     spectral_residual: cv2.saliency.StaticSaliencySpectralResidual_create,
@@ -26,14 +28,13 @@ def rgb(grey):
     return np.dstack([grey.astype(np.uint8)] * 3)
 
 
-def maps_of(op, photos):
-    result = op(Canvas.of(photos, torch.device("cpu")))
-    return result.pixels[..., 0].numpy()
+def maps_of(op, photos, device=CPU):
+    return op(Canvas.of(photos, device)).pixels[..., 0].cpu().numpy()
 
 
-def assert_matches_opencv(op, photos, limit):
+def assert_matches_opencv(op, photos, limit, device=CPU):
     """Compare at full size, which is stricter than comparing the 224x224 views."""
-    for photo, layer in zip(photos, maps_of(op, photos), strict=True):
+    for photo, layer in zip(photos, maps_of(op, photos, device), strict=True):
         height, width, _ = photo.shape
         _, expected = OPENCV[op]().computeSaliency(cv2.cvtColor(photo, cv2.COLOR_RGB2BGR))
         error = np.abs(layer[:height, :width] - np.rint(np.nan_to_num(expected) * 255))
@@ -81,6 +82,13 @@ def test_photos_with_little_in_them_match_opencv(op):
     letterboxed = np.pad(cat, [(40, 40), (0, 0), (0, 0)])
     faint = cat // 20 + 200
     assert_matches_opencv(op, [*flat, *gradients, letterboxed, faint], limit=0.1)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_fine_grained_rounds_its_large_sums_as_opencv_does(device):
+    y, x = np.mgrid[:800, :800]
+    ramps = [rgb(200 + ramp * 55 / ramp.max()) for ramp in (x, y)]
+    assert_matches_opencv(fine_grained, ramps, limit=0.01, device=device)
 
 
 def test_grey_levels_are_exactly_opencvs():

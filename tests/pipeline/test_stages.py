@@ -16,19 +16,18 @@ from foveal.pipeline.stages.ingest import Photo
 from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.runtime.weights import weights_file
-from tests.samples import gap, picture
+from tests.samples import DEVICES, gap, picture
 
 SIZES = [(800, 533), (333, 500), (224, 224), (120, 90), (800, 161), (448, 672), (1, 1)]
 IMAGES = [picture(number, size) for number, size in enumerate(SIZES)]
 GEOMETRY = ["resize", "pad", "center-crop", "random-crops"]
 SALIENCY = ["spectral", "fine-grained"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-DEVICES = [CPU, pytest.param(torch.device("cuda"), marks=needs_gpu)]
 
 
 def views_of(images, names, device=CPU, use_canvas=False, **settings):
     photos = [Photo(np.array(image)) for image in images]
-    return Batch(photos, device, use_canvas).run(Stages.configure(settings).among(names))
+    views = Batch(photos, device, use_canvas).run(Stages.configure(settings).among(names))
+    return {view: tensor.cpu().numpy() for view, tensor in views.items()}
 
 
 def lanczos(image, size=(224, 224)):

@@ -1,0 +1,29 @@
+"""Turns a batch's views into tar members."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from foveal.pipeline.ops.deflate import deflate
+from foveal.runtime.transfers import fetch
+from foveal.shards.codec import Member, encode, png
+
+
+def encode_views(views: Mapping[str, Tensor], *, in_torch: bool) -> dict[str, list[Member]]:
+    """`in_torch` compresses pictures on their device, which only a GPU does faster than zlib."""
+    deflated = {
+        view: deflate(pictures)
+        for view, pictures in views.items()
+        if in_torch and pictures.dtype == torch.uint8
+    }
+    parts = {view: deflated.get(view, (tensor,)) for view, tensor in views.items()}
+    arrays = iter(fetch(part for view in views for part in parts[view]))
+    members = {}
+    for view, tensor in views.items():
+        if view in deflated:
+            streams = zip(next(arrays), next(arrays), strict=True)
+            members[view] = [png(tensor.shape[1:], stream[:size].data) for stream, size in streams]
+        else:
+            members[view] = list(map(encode, next(arrays)))
+    return members
