@@ -1,6 +1,7 @@
 """Results go to stdout; progress and warnings go to stderr."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from rich.table import Table
 from foveal.runtime.text import printable
 
 LOG_INTERVAL_SECONDS = 30
+INTERVAL_VARIABLE = "FOVEAL_PROGRESS_SECONDS"
 
 
 def _console(*, stderr: bool) -> Console:
@@ -60,11 +62,12 @@ def progress(description: str, total: int | None, done: int = 0) -> Iterator[Cal
     ) as bar:
         task = bar.add_task(description, total=total, completed=done)
         last_line = time.monotonic()
+        interval = float(os.environ.get(INTERVAL_VARIABLE, LOG_INTERVAL_SECONDS))
 
         def advance(amount: int) -> None:
             nonlocal last_line
             bar.advance(task, amount)
-            if in_log and time.monotonic() - last_line > LOG_INTERVAL_SECONDS:
+            if in_log and time.monotonic() - last_line > interval:
                 last_line = time.monotonic()
                 say(f"{description}: {bar.tasks[0].completed:,}" + (f"/{total:,}" if total else ""))
 

@@ -33,6 +33,12 @@ def test_the_bench_runs_a_job_what_it_needs_and_its_baseline():
     assert result["jobs"]["status"]["baseline"] is None
 
 
-def test_a_shorter_run_separates_start_up_from_the_rate():
-    figures = _figures([Timing(30, 0, 0), Timing(15, 0, 0)], [2000, 500])
-    assert (figures["photos_per_second"], figures["start_up_seconds"]) == (100, 10)
+@pytest.mark.parametrize(
+    "line", ["Building: {photos:,}/2,000", "Scoring: {photos:,}", "a: {steps}/20"]
+)
+def test_progress_lines_separate_start_up_from_the_rate(line):
+    lines = [(0, "Building 2 shards"), (1, line.format(photos=100, steps=1))]
+    lines += [(10 + n, line.format(photos=100 * n, steps=n)) for n in range(2, 21)]
+    figures = _figures(Timing(30, 0, 0, lines), 2000, steady=True)
+    assert (figures["photos_per_second"], figures["start_up_seconds"]) == pytest.approx((100, 10))
+    assert _figures(Timing(20, 0, 0, lines[:3]), 2000, steady=True)["start_up_seconds"] is None

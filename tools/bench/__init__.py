@@ -6,7 +6,8 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from string import Formatter
@@ -24,7 +25,6 @@ from foveal.tools.bench.timing import Timing, time_command
 
 NEED_TORCHRAY = ("build", "build-ffven", "score")
 GPU_PHOTOS, CPU_PHOTOS = 20_000, 500
-SHORT_RUN_SHARE = 4
 
 
 @dataclass
@@ -57,7 +57,9 @@ class Bench:
         say(f"Timing the baseline of {name}.")
         out = self.folder / f"baseline-{name}"
         words = name, self.folder / "photos", out, self.device, self.batch_size
-        return time_command([sys.executable, "-m", f"{__name__}.baseline", *map(str, words)], out)
+        timing = time_command([sys.executable, "-m", f"{__name__}.baseline", *map(str, words)], out)
+        shutil.rmtree(out)
+        return timing
 
 
 def run_bench(
@@ -70,18 +72,14 @@ def run_bench(
     with_baseline: bool,
     steady: bool | None,
 ) -> dict[str, Any]:
-    """With `steady`, a shorter run of each job separates its start-up from its rate."""
+    """With `steady`, a job's rate comes from its progress, and leaves out its start-up."""
     names = list(JOBS) if "all" in names else names
     for name in names:
         check_choice("job", name, JOBS)
     device = find_devices(device_name)[0]
     on_gpu = device.type == "cuda"
     count = count or (GPU_PHOTOS if on_gpu else CPU_PHOTOS)
-    counts = (
-        [count, max(1, count // SHORT_RUN_SHARE)]
-        if (on_gpu if steady is None else steady)
-        else [count]
-    )
+    steady = on_gpu if steady is None else steady
     baselines = [name for name in names if with_baseline and JOBS[name].has_baseline]
     if not find_spec("torchray") and set(baselines) & set(NEED_TORCHRAY):
         warn("The baselines of building and scoring need: pip install --no-deps torchray")
@@ -89,28 +87,28 @@ def run_bench(
 
     results: dict[str, dict[str, Any]] = {}
     with tempfile.TemporaryDirectory(prefix="foveal-bench-") as scratch:
-        benches = [
-            Bench(Path(scratch, str(n)), device_name, batch_size) for n in range(len(counts))
-        ]
-        for bench, photos in zip(benches, counts, strict=True):
-            make_photos(bench.folder / "photos", photos, own)
+        bench = Bench(Path(scratch), device_name, batch_size)
+        make_photos(bench.folder / "photos", count, own)
         for name in names:
-            ours = _figures([bench.product(name) for bench in benches], counts)
+            figures = partial(_figures, photos=count, steady=steady and not JOBS[name].has_phases)
+            ours = figures(bench.product(name))
             results[name] = {"foveal": ours, "baseline": None, "ratio": None}
             if name in baselines:
-                plain = _figures([bench.baseline(name) for bench in benches], counts)
+                plain = figures(bench.baseline(name))
                 ratio = ours["photos_per_second"] / plain["photos_per_second"]
                 results[name] |= {"baseline": plain, "ratio": ratio}
     return {"device": describe(device), "cores": core_count(), "photos": count, "jobs": results}
 
 
-def _figures(timings: list[Timing], counts: list[int]) -> dict[str, Any]:
-    whole, short = timings[0], timings[-1]
-    rate, start_up = counts[0] / whole.seconds, None
-    if whole.seconds > short.seconds:
-        rate = (counts[0] - counts[-1]) / (whole.seconds - short.seconds)
-        start_up = whole.seconds - counts[0] / rate
-    return asdict(whole) | {"photos_per_second": rate, "start_up_seconds": start_up}
+def _figures(timing: Timing, photos: int, steady: bool) -> dict[str, Any]:
+    rate = timing.steady_rate(photos) if steady else None
+    return {
+        "seconds": timing.seconds,
+        "start_up_seconds": timing.seconds - photos / rate if rate else None,
+        "photos_per_second": rate or photos / timing.seconds,
+        "peak_memory": timing.peak_memory,
+        "bytes_written": timing.bytes_written,
+    }
 
 
 def show_bench(result: dict[str, Any]) -> None:

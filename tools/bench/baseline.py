@@ -7,7 +7,7 @@ It borrows Foveal's models, filter and crop sampler, so it is timed on the same 
 import csv
 import random
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,9 +18,10 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 from torchvision.models import resnet50
+from torchvision.transforms.v2 import RandomCrop
 from torchvision.transforms.v2 import functional as transforms
 
 from foveal.pipeline.ops.adaptive_filter import adaptive_filter
@@ -28,6 +29,7 @@ from foveal.pipeline.stages.base import SIDE
 from foveal.pipeline.stages.crops import RandomCrops
 from foveal.pipeline.stages.ingest import Photo
 from foveal.runtime.devices import find_devices
+from foveal.runtime.terminal import progress
 from foveal.runtime.threads import core_count
 from foveal.runtime.weights import weights_file
 from foveal.tools.bench.photos import VOTES_NAME
@@ -36,10 +38,13 @@ from foveal.train.models import MODELS
 from foveal.train.models.base import CROPS
 from foveal.train.models.multicolumn import SALIENCY, WHOLE
 from foveal.train.models.trunks import Normalise
-from foveal.train.schedule import Learner
 from foveal.train.settings import Settings
 
 TORCHRAY_BATCH = 64
+OPTIMIZERS: dict[str, Any] = {
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+    "adamw": torch.optim.AdamW,
+}
 DETECTORS = {"spectral": "SpectralResidual", "finegrained": "FineGrained"}
 
 
@@ -57,11 +62,14 @@ def open_photo(path: Path) -> Image.Image:
     return image
 
 
+def make_crops(image: Image.Image) -> list[Any]:
+    photo = Photo(np.asarray(image))
+    return [photo.croppable[y0:y1, x0:x1] for x0, y0, x1, y1 in RandomCrops().boxes(photo)]
+
+
 def make_view(image: Image.Image, view: str) -> Any:
     if view in CROPS:
-        photo = Photo(np.asarray(image))
-        left, top, right, bottom = RandomCrops().boxes(photo)[CROPS.index(view)]
-        return np.array(photo.croppable[top:bottom, left:right])
+        return np.array(RandomCrop(SIDE, pad_if_needed=True)(image))
     if view == "center":
         image = transforms.center_crop(image, [SIDE, SIDE])
     elif view == "padded":
@@ -75,6 +83,13 @@ def make_view(image: Image.Image, view: str) -> Any:
 
 def png(pixels: Any) -> bytes:
     return cv2.imencode(".png", pixels[..., ::-1] if pixels.ndim == 3 else pixels)[1].tobytes()
+
+
+def watched(items: Any) -> Iterator[Any]:
+    with progress("Baseline", len(items)) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 class Photos(Dataset[Any]):
@@ -116,7 +131,9 @@ class Enhancer:
 
 def _encoded_views(views: Sequence[str], path: Path, _votes: Tensor) -> Any:
     image = open_photo(path)
-    pictures = {view: make_view(image, view) for view in views}
+    pictures = {view: make_view(image, view) for view in views if view not in CROPS}
+    if len(pictures) < len(views):
+        pictures.update(zip(CROPS, make_crops(image), strict=True))
     sample = {f"{view}.png": png(pixels) for view, pixels in pictures.items()}
     return pictures["resized"], sample | {"__key__": path.stem, "photo.jpg": path.read_bytes()}
 
@@ -126,8 +143,9 @@ def build(views: Sequence[str], setup: Setup) -> None:
 
     photos = Photos(setup.photos, partial(_encoded_views, views))
     enhance = Enhancer(setup.device)
+    loader = DataLoader(photos, TORCHRAY_BATCH, num_workers=core_count())
     with TarWriter(str(setup.out / "views.tar")) as tar:
-        for resized, samples in DataLoader(photos, TORCHRAY_BATCH, num_workers=core_count()):
+        for resized, samples in watched(loader):
             interest, enhanced = (
                 found.cpu().numpy() for found in enhance(resized.to(setup.device))
             )
@@ -163,18 +181,25 @@ def train(name: str, epochs: int | None, setup: Setup) -> None:
         persistent_workers=True,
     )
     for phase in model.phases():
-        learner = Learner(model, phase, 0.9, 1, None)
+        model.requires_grad_(False)
+        trained = nn.ModuleList([model.head, *phase.unfrozen]).requires_grad_(True).parameters()
+        optimizer = OPTIMIZERS[phase.optimizer](trained, phase.lr, weight_decay=phase.weight_decay)
         for _ in range(epochs or phase.epochs):
-            for pictures, votes in loader:
+            for pictures, votes in watched(loader):
                 logits = model(
-                    [model.encode(n, p.to(setup.device)) for n, p in enumerate(pictures)]
+                    [
+                        model.encode(n, p.to(setup.device, non_blocking=True))
+                        for n, p in enumerate(pictures)
+                    ]
                 )
-                votes = votes.to(setup.device)
+                votes = votes.to(setup.device, non_blocking=True)
                 if chosen.is_classifier:
-                    loss = torch.nn.functional.cross_entropy(logits, (votes.argmax(1) > 5).long())
+                    loss = nn.functional.cross_entropy(logits, (votes.argmax(1) > 5).long())
                 else:
                     loss = losses.emd(logits, votes).mean()
-                learner.learn(loss, 0)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
     torch.save(model.state_dict(), setup.out / f"{name}.pt")
 
 
@@ -188,9 +213,7 @@ def score(setup: Setup) -> None:
     model.load_pretrained()
     model.to(setup.device)
     enhance = Enhancer(setup.device)
-    for path in setup.photos.iterdir():
-        if path.name == VOTES_NAME:
-            continue
+    for path in watched([path for path in setup.photos.iterdir() if path.name != VOTES_NAME]):
         _, enhanced = enhance(
             torch.from_numpy(make_view(open_photo(path), "resized"))[None].to(setup.device)
         )
@@ -209,4 +232,5 @@ JOBS: dict[str, Callable[[Setup], object]] = {
 if __name__ == "__main__":
     job, folder, out, device, batch_size = sys.argv[1:]
     Path(out).mkdir()
+    cv2.setNumThreads(1)  # The loader's workers already fill the cores.
     JOBS[job](Setup(Path(folder), Path(out), find_devices(device)[0], int(batch_size)))

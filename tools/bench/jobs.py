@@ -20,6 +20,7 @@ class Job:
 
     command: str
     has_baseline: bool = False
+    has_phases: bool = False  # Then it has no one steady rate, and is always timed whole.
     copies: str | None = None  # A job whose folder this one starts from, since it changes it.
 
 
@@ -31,9 +32,14 @@ JOBS = {
     "build": Job(f"{BUILD} --out={{out}}", has_baseline=True),
     "build-ffven": Job(f"{BUILD} --out={{out}} --views=enhanced", has_baseline=True),
     "train-ffven": Job(f"{TRAIN} --epochs=1", has_baseline=True),
-    "train-triple": Job(f"{TRAIN} --model=triple-column --backbone=vgg16", has_baseline=True),
-    "train-dinov2": Job(f"{TRAIN} --model=dinov2"),
-    "score": Job("foveal score {train-ffven} {photos} --device={device}", has_baseline=True),
+    "train-triple": Job(
+        f"{TRAIN} --model=triple-column --backbone=vgg16", has_baseline=True, has_phases=True
+    ),
+    "train-dinov2": Job(f"{TRAIN} --model=dinov2", has_phases=True),
+    "score": Job(
+        "foveal score {train-ffven} {photos} --out={out}/scores.csv --device={device}",
+        has_baseline=True,
+    ),
     "evaluate": Job("train evaluate {train-ffven} --shards={build} --split=all --device={device}"),
     "build-one-view": Job(f"{BUILD} --out={{out}} --views=crop0"),
     **{f"stage-{name}": Job(_rerun(name), copies="build-one-view") for name in BUILT_ALONE},

@@ -1,7 +1,8 @@
 """Times a command as its user would: a new process, from start to exit."""
 
+import os
+import re
 import subprocess
-import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -9,12 +10,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import INTERVAL_VARIABLE
 from foveal.runtime.text import command
 
-POLL_SECONDS = 0.2
+POLL_SECONDS = 0.5
+PROGRESS_SECONDS = 0.05
+PROGRESS_LINE = re.compile(r".*: ([\d,]+)(?:/([\d,]+))?")
+WARM_UP_SHARE = 0.1
+FEWEST_LINES = 3
 
 
 @dataclass(frozen=True)
@@ -22,22 +29,39 @@ class Timing:
     seconds: float
     peak_memory: int  # The resident memory of the process and its children, added up.
     bytes_written: int
+    lines: list[tuple[float, str]]  # What it wrote to stderr, and when.
+
+    def steady_rate(self, photos: int) -> float | None:
+        """The slope of the progress that it reported, unless it was over too soon to tell."""
+        points = []
+        for when, line in self.lines:
+            if match := PROGRESS_LINE.fullmatch(line):
+                done, total = (int(text.replace(",", "")) for text in match.groups(str(photos)))
+                if done >= WARM_UP_SHARE * total:
+                    points.append((when, photos * done / total))
+        if len(points) < FEWEST_LINES:
+            return None
+        when, done = np.transpose(points)
+        return float(np.polyfit(when, done, 1)[0])
 
 
 def time_command(words: Sequence[str], out: Path) -> Timing:
-    peak = 0
-    with tempfile.TemporaryFile() as errors, ThreadPoolExecutor(1) as waiter:
-        start = time.perf_counter()
-        process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=errors)
-        ended = waiter.submit(lambda: (process.wait(), time.perf_counter()))
+    environment = os.environ | {INTERVAL_VARIABLE: str(PROGRESS_SECONDS)}
+    streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "errors": "replace"}
+    start, peak = time.perf_counter(), 0
+
+    def listen() -> tuple[list[tuple[float, str]], int, float]:
+        lines = [(time.perf_counter() - start, line.rstrip()) for line in process.stderr]
+        return lines, process.wait(), time.perf_counter() - start
+
+    with psutil.Popen(words, env=environment, **streams) as process, ThreadPoolExecutor(1) as ear:
+        ended = ear.submit(listen)
         while not wait([ended], POLL_SECONDS).done:
             with suppress(psutil.NoSuchProcess):
                 family = process, *process.children(recursive=True)
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-        code, end = ended.result()
-        if code:
-            errors.seek(0)
-            last_lines = errors.read().decode(errors="replace").splitlines()[-1:]
-            raise FovealError(f"`{command(*words)}` failed: {''.join(last_lines)}")
+    lines, code, seconds = ended.result()
+    if code:
+        raise FovealError(f"`{command(*words)}` failed: {lines[-1][1] if lines else code}")
     written = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    return Timing(end - start, peak, written)
+    return Timing(seconds, peak, written, lines)
