@@ -11,6 +11,7 @@ from PIL import Image
 from foveal.pipeline.ops.canvas import Canvas
 from foveal.pipeline.stages.base import SIDE, Stage
 from foveal.pipeline.stages.ingest import Photo
+from foveal.runtime.devices import gpu_memory
 from foveal.runtime.transfers import send
 from foveal.shards.codec import Array
 
@@ -21,7 +22,7 @@ GPU_BYTES_PER_PIXEL = 400  # With room to spare: 16 photos of 800x800 on a 4 GB 
 def batch_size_for(device: torch.device, working_size: int) -> int:
     if device.type == "cpu":
         return CPU_BATCH_SIZE
-    memory = torch.cuda.get_device_properties(device).total_memory
+    memory = gpu_memory(device)
     # ResNet50 takes its share however small the photos are.
     return min(64, max(1, memory // (GPU_BYTES_PER_PIXEL * max(800, working_size) ** 2)))
 

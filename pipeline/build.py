@@ -37,29 +37,28 @@ class Build:
     def stage_sizes(self) -> Counter[str]:
         return sum((Counter(job.stage_sizes()) for job in self.jobs), Counter())
 
-    def run(self, device: str) -> None:
+    def run(self, device: str, scheduler: str | None) -> None:
         """The caller holds the store's lock."""
         if not self.jobs:
             self._save()
             say("Every tar is up to date.")
             return
+        self._check_space()
 
         # Only now, since torch and Dask take seconds to import.
-        from foveal.pipeline.cluster import workplaces
-        from foveal.pipeline.dispatch import run_jobs
-        from foveal.runtime.devices import find_devices
+        from foveal.pipeline.cluster import build_locally
+        from foveal.pipeline.scheduler import build_on_scheduler
 
-        places = workplaces(find_devices(device), self.jobs[0].stages.ingest.working_size)
-        self._check_space()
-        names = {name for job in self.jobs for name in job.unfinished}
-        for stage in self.jobs[0].stages.among(names).values():
-            stage.check_ready(use_canvas=places[0].use_canvas)
+        if scheduler:
+            build_on_scheduler(self.jobs, scheduler, device, self._begin)
+        else:
+            build_locally(self.jobs, device, self._begin)
+
+    def _begin(self, where: str) -> None:
+        """Called once all that can be checked has been, so that a wrong option changes nothing."""
         self._save()
-        say(
-            f"Building {', '.join(name for name in STAGES if name in names)} "
-            f"for {counted(len(self.jobs), 'shard')} on {places[0].device.type}."
-        )
-        run_jobs(self.jobs, places)
+        names = _in_order(*(job.unfinished for job in self.jobs))
+        say(f"Building {', '.join(names)} for {counted(len(self.jobs), 'shard')} on {where}.")
 
     def _save(self) -> None:
         self.store.save(self.labels)
@@ -148,23 +147,26 @@ def build_shards(
     limit: int | None = None,
     prune: bool = False,
     device: str = "auto",
+    scheduler: str | None = None,
 ) -> Store:
     """Bring the store in `out` up to date with a data set."""
     check_folder_is_ours(out, MANIFEST_NAME)  # Before the lock, which would leave its file there.
     with exclusive(out):
         build = plan_build(source, out, views, settings or {}, limit, prune=prune)
-        build.run(device)
+        build.run(device, scheduler)
     if not any(receipt and receipt.count for receipt in map(Shard.ingested, build.store.shards)):
         raise _nothing_stored(status_of(build.store).skipped)
     return build.store
 
 
-def run_stage(folder: Path, stage: str, settings: Settings, device: str = "auto") -> Store:
+def run_stage(
+    folder: Path, stage: str, settings: Settings, device: str = "auto", scheduler: str | None = None
+) -> Store:
     """Rerun a stage from what the store holds, without the original files."""
     open_shards(folder)  # Before the lock, which would leave its file in a wrong folder.
     with exclusive(folder):
         build = plan_rerun(open_shards(folder), stage, settings)
-        build.run(device)
+        build.run(device, scheduler)
     return build.store
 
 

@@ -22,6 +22,12 @@ settings_option = click.option(
     metavar="STAGE.FIELD=VALUE",
     help="Set a stage's parameter. The store remembers it; `status` lists them all.",
 )
+scheduler_option = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    is_eager=True,  # --device asks for it.
+    help="Build on this Dask cluster, such as tcp://head:8786.  [default: on this machine]",
+)
 
 
 @click.group(cls=Commands)
@@ -43,6 +49,7 @@ def main() -> None:
 @click.option("--prune", is_flag=True, help="Allow most of the stored photos to be removed.")
 @click.option("--dry-run", is_flag=True, help="Give the size on disk, and write nothing.")
 @device_option
+@scheduler_option
 @click.option("--test-list", type=PATH, help="AVA's test ids.  [default: generic_test.jpgl]")
 @click.option("--scale", metavar="LOW-HIGH", help="The range of your own ratings, such as 1-5.")
 @click.option("--photo-column", help="The column that names each photo; on Photo.net, id or index.")
@@ -62,6 +69,7 @@ def build_shards(
     prune: bool,
     dry_run: bool,
     device: str,
+    scheduler: str | None,
     **table_options: Any,
 ) -> None:
     """Build every view that is missing or stale."""
@@ -77,7 +85,14 @@ def build_shards(
         report.show_estimate(build.plan_build(source, out, views, parsed, limit, prune=prune))
         return
     store = build.build_shards(
-        source, out, views=views, settings=parsed, limit=limit, prune=prune, device=device
+        source,
+        out,
+        views=views,
+        settings=parsed,
+        limit=limit,
+        prune=prune,
+        device=device,
+        scheduler=scheduler,
     )
     report.show_summary(status_of(store))
 
@@ -87,7 +102,10 @@ def build_shards(
 @shards_option
 @settings_option
 @device_option
-def run_stage(stage: str, shards: Path, settings: tuple[str, ...], device: str) -> None:
+@scheduler_option
+def run_stage(
+    stage: str, shards: Path, settings: tuple[str, ...], device: str, scheduler: str | None
+) -> None:
     """Rerun one stage with new parameters, and what depends on it.
 
     STAGE is resize, pad, center-crop, random-crops, spectral, fine-grained, interest or enhance.
@@ -97,7 +115,8 @@ def run_stage(stage: str, shards: Path, settings: tuple[str, ...], device: str) 
     from foveal.pipeline.stages import parse_settings
     from foveal.shards.status import status_of
 
-    report.show_summary(status_of(build.run_stage(shards, stage, parse_settings(settings), device)))
+    store = build.run_stage(shards, stage, parse_settings(settings), device, scheduler)
+    report.show_summary(status_of(store))
 
 
 @main.command()

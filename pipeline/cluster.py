@@ -2,25 +2,22 @@
 
 import logging
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from multiprocessing import resource_tracker
 
-import cv2
 import dask
 import psutil
-import torch
-from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster, Status, get_worker
-from distributed.system import MEMORY_LIMIT
 
-from foveal.pipeline.batch import batch_size_for, prefers_canvas
+from foveal.pipeline.dispatch import run_jobs, silence_dask
 from foveal.pipeline.jobs import Job
-from foveal.pipeline.worker import Workplace, build_shard
-from foveal.runtime.devices import prepare
+from foveal.pipeline.worker import build_shard
+from foveal.pipeline.workplace import Workplace, workplaces
+from foveal.runtime.devices import find_devices
 
 LOOPBACK = "127.0.0.1"
-WORKER_BYTES = 2 * 10**9
 DASK_SETTINGS = {
     "distributed.scheduler.allowed-failures": 1,
     # Else the nanny leaves single-threading and a slow malloc in this process's environment.
@@ -28,24 +25,27 @@ DASK_SETTINGS = {
     "distributed.worker.profile.enabled": False,
 }
 
-# Here and in each worker. `silence_logs` ends as the cluster closes, just when Dask logs tracebacks
-# about its closed connections. A task's error still reaches the user, as an exception.
-for handler in logging.getLogger("distributed").handlers:
-    handler.setLevel(logging.CRITICAL)
+
+def build_locally(jobs: list[Job], device: str, begin: Callable[[str], None]) -> None:
+    stages = jobs[0].stages
+    places = workplaces(find_devices(device), stages.ingest.working_size)
+    for stage in stages.among(name for job in jobs for name in job.unfinished).values():
+        stage.check_ready(use_canvas=places[0].use_canvas)
+    begin(places[0].device.type)
+    with _local_cluster(min(len(places), len(jobs))) as client:
+        run_jobs(client, jobs, lambda job: partial(_run_job, job, places))
 
 
-def workplaces(devices: list[torch.device], working_size: int) -> list[Workplace]:
-    """One for each GPU, or one for each core as far as memory allows."""
-    if devices[0].type == "cpu":
-        devices = devices * max(1, min(CPU_COUNT, MEMORY_LIMIT // WORKER_BYTES))
-    threads = max(1, CPU_COUNT // len(devices))
-    return [
-        Workplace(d, threads, prefers_canvas(d), batch_size_for(d, working_size)) for d in devices
-    ]
+def _run_job(job: Job, places: list[Workplace]) -> None:
+    """A local worker's name is its number."""
+    silence_dask()
+    place = places[int(str(get_worker().name))]
+    place.set_up()
+    build_shard(job, place)
 
 
 @contextmanager
-def local_cluster(worker_count: int) -> Iterator[Client]:
+def _local_cluster(worker_count: int) -> Iterator[Client]:
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS))
         with _deaf_to_ctrl_c():
@@ -84,12 +84,3 @@ def _deaf_to_ctrl_c() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
-
-
-def run_job(job: Job, places: list[Workplace]) -> None:
-    """The Dask task. A local worker's name is its number."""
-    place = places[int(str(get_worker().name))]
-    prepare(place.device)
-    torch.set_num_threads(place.threads if place.device.type == "cpu" else 1)
-    cv2.setNumThreads(1)
-    build_shard(job, place)

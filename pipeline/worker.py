@@ -6,12 +6,11 @@ point, without harm.
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-
-import torch
+from threading import Lock
 
 from foveal.pipeline.batch import Batch
 from foveal.pipeline.decoding import Rejected
@@ -20,18 +19,14 @@ from foveal.pipeline.jobs import Job
 from foveal.pipeline.planning import Originals
 from foveal.pipeline.stages.base import Stage
 from foveal.pipeline.stages.ingest import Photo
+from foveal.pipeline.workplace import Workplace
 from foveal.runtime.threads import in_batches, map_ahead
 from foveal.shards.codec import Array, Member, decode
 from foveal.shards.labels import Skip
 from foveal.shards.recipe import INGEST, PHOTO
 
-
-@dataclass(frozen=True)
-class Workplace:
-    device: torch.device
-    threads: int
-    use_canvas: bool
-    batch_size: int
+# A worker with several threads builds several shards, and a GPU has room for one of its batches.
+_gpu_turn = Lock()
 
 
 @dataclass
@@ -122,9 +117,11 @@ def _compute(
     """Give each sample, as members, the views that the stages make of it."""
     photos = [sample.photo for sample in samples if sample.photo]
     batch = Batch(photos, place.device, place.use_canvas)
-    for view in samples[0].views:
-        batch.views[view] = batch.stack(sample.views[view] for sample in samples)
-    for view, members in encode_views(batch.run(stages), in_torch=place.use_canvas).items():
+    with _gpu_turn if place.device.type == "cuda" else nullcontext():
+        for view in samples[0].views:
+            batch.views[view] = batch.stack(sample.views[view] for sample in samples)
+        encoded = encode_views(batch.run(stages), in_torch=place.use_canvas)
+    for view, members in encoded.items():
         for sample, member in zip(samples, members, strict=True):
             sample.members[view] = member
     for name, stage in stages.items():

@@ -44,8 +44,9 @@ def comma_separated(
     return None if text is None else tuple(dict.fromkeys(part.strip() for part in text.split(",")))
 
 
-def _checked_device(_ctx: click.Context, _option: object, name: str) -> str:
-    if name not in ("auto", "cpu"):
+def _checked_device(ctx: click.Context, _option: object, name: str) -> str:
+    is_elsewhere = isinstance(ctx.params.get("scheduler"), str)
+    if name not in ("auto", "cpu") and not is_elsewhere:
         from foveal.runtime.devices import find_devices
 
         find_devices(name)

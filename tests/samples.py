@@ -75,7 +75,7 @@ def started(*words, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     # A background job inherits a deaf ear to Ctrl-C.
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with psutil.Popen(command, start_new_session=True, **pipes, **options) as process:
+    with psutil.Popen(command, start_new_session=True, **pipes | options) as process:
         try:
             yield process
         finally:

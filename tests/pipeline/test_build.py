@@ -11,7 +11,8 @@ import webdataset
 from foveal.pipeline.build import build_shards, plan_build, run_stage
 from foveal.pipeline.datasets import Source
 from foveal.pipeline.planning import Originals, plan_shards
-from foveal.pipeline.worker import Workplace, build_shard
+from foveal.pipeline.worker import build_shard
+from foveal.pipeline.workplace import Workplace
 from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards

@@ -1,0 +1,85 @@
+"""Builds on a Dask cluster that the user already has, whose workers may lack anything."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from dask.system import CPU_COUNT
+from distributed import Client, get_worker
+from distributed.comm import CommClosedError
+
+from foveal.pipeline.dispatch import Task, run_jobs
+from foveal.pipeline.jobs import Job
+from foveal.pipeline.worker import build_shard
+from foveal.pipeline.workplace import Workplace
+from foveal.runtime.devices import find_devices
+from foveal.runtime.errors import FovealError
+from foveal.runtime.text import first_few
+from foveal.shards.store import MANIFEST_NAME
+
+MOST_DECODING_THREADS = 8
+
+
+def build_on_scheduler(
+    jobs: list[Job], address: str, device: str, begin: Callable[[str], None]
+) -> None:
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise FovealError(f"Found no Dask scheduler at {address}: {error}.") from None
+    with client:
+        begin(f"the cluster at {address}")
+        try:
+            run_jobs(client, jobs, partial(_task_for, device))
+        except ImportError as error:
+            answers = client.run(version, "foveal", on_error="return")
+            bare = [worker for worker, answer in answers.items() if not isinstance(answer, str)]
+            who = f"Worker {first_few(bare)}" if bare else "A worker"
+            raise FovealError(
+                f"{who} cannot run Foveal: {error}. Install it where `dask worker` runs."
+            ) from None
+        except (CancelledError, CommClosedError):
+            raise FovealError(
+                f"Lost the scheduler at {address}. What was finished is kept: "
+                "run the same command again."
+            ) from None
+
+
+def _task_for(device: str, job: Job) -> Task:
+    """The task, with what this machine sees, for the worker to hold its own view against."""
+    job = replace(job, shard=replace(job.shard, folder=job.shard.folder.absolute()))
+    return partial(_run_job, job, device, version("foveal"), _out_of_reach(job))
+
+
+def _run_job(job: Job, device_name: str, release: str, out_of_reach: set[str]) -> None:
+    worker = get_worker()
+    try:
+        if (installed := version("foveal")) != release:
+            raise FovealError(f"It has Foveal {installed}. Install {release} there.")
+        # Else ingest would skip them as missing, and the store would look finished without them.
+        if unseen := sorted(_out_of_reach(job) - out_of_reach):
+            raise FovealError(
+                f"It cannot read {first_few(unseen)}. Every worker needs the photos and the "
+                "shards at these same paths, on a shared file system."
+            )
+        device = find_devices(device_name)[0]
+        spare_cores = 1 if device.type == "cpu" else CPU_COUNT // worker.state.nthreads
+        threads = min(MOST_DECODING_THREADS, max(1, spare_cores))
+        place = Workplace.on(device, threads, job.stages.ingest.working_size)
+        for stage in job.stages.among(job.unfinished).values():
+            stage.check_ready(use_canvas=place.use_canvas)
+        place.set_up()
+        build_shard(job, place)
+    except (FovealError, OSError) as error:
+        raise FovealError(f"Worker {worker.address}: {error}") from None
+
+
+def _out_of_reach(job: Job) -> set[str]:
+    paths = [job.shard.folder / MANIFEST_NAME]
+    if job.originals and isinstance(root := job.originals.root, Path):
+        paths += [root / file for file in job.originals.files.values()]
+    return {str(path) for path in paths if not os.access(path, os.R_OK)}
