@@ -148,6 +148,26 @@ def reproduce(
 
 
 @main.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the script that makes Tab complete `foveal`, `pipeline` and `train`.
+
+    \b
+    bash, zsh:  eval "$(foveal completion bash)"
+    fish:       foveal completion fish | source
+    """
+    from click.shell_completion import get_completion_class
+
+    from foveal.pipeline.cli import main as pipeline
+    from foveal.train.cli import main as train
+
+    script = get_completion_class(shell)
+    assert script
+    for name, group in {"foveal": main, "pipeline": pipeline, "train": train}.items():
+        click.echo(script(group, {}, name, f"_{name.upper()}_COMPLETE").source())
+
+
+@main.command()
 @click.option(
     "--jobs",
     default="build,train-ffven,score",

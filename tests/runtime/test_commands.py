@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ from click.testing import CliRunner
 from foveal.pipeline.cli import main as pipeline
 from foveal.tools.cli import main as foveal
 from foveal.train.cli import main as train
-from tests.samples import rated_folder
+from tests.samples import BIN, rated_folder
 
 
 def test_help_imports_no_torch():
@@ -68,3 +69,19 @@ def test_a_mistake_gives_one_line_and_writes_nothing(tmp_path, monkeypatch, grou
     assert line.startswith("Error: ") and message in line
     assert result.stdout == ""
     assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("pipeline bu", "build-shards"), ("train run --sh", "--shards"), ("foveal sc", "score")],
+)
+def test_bash_completes_every_command(typed, offered):
+    script = f"""
+    eval "$(foveal completion bash)"
+    COMP_WORDS=({typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+    read -r _ _ _ _ function _ < <(complete -p $COMP_WORDS)
+    $function $COMP_WORDS; echo "${{COMPREPLY[@]}}"
+    """
+    path = {"PATH": f"{BIN}:{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-c", script], env=os.environ | path, capture_output=True)
+    assert done.stdout.decode().split() == [offered]
