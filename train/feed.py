@@ -1,4 +1,4 @@
-"""Brings a model its features: from the shards or, while the trunks are frozen, from a cache."""
+"""Brings a model its inputs: pictures from the shards, or cached features for frozen trunks."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,7 @@ class Feed:
         self._threads = 1 if device.type == "cpu" else min(MOST_THREADS, core_count())
 
     def drawn(self, steps: Sequence[Step]) -> Iterator[list[Tensor]]:
-        """For each step, each column's features."""
+        """For each step, each column's input on the device."""
 
         def load(step: Step) -> list[Tensor]:
             return [
@@ -44,7 +44,7 @@ class Feed:
             ]
 
         for pictures in map_ahead(load, steps, self._threads, self._threads + 1):
-            yield [self._encode(column, batch) for column, batch in enumerate(pictures)]
+            yield [self.to_device(batch) for batch in pictures]
 
     def every(self, batches: Sequence[Rows]) -> Iterator[list[list[Tensor]]]:
         """For each batch, the features of all the inputs of each column."""
@@ -71,6 +71,9 @@ class Feed:
                 yield features
                 advance(len(features[0][0]))
 
+    def to_device(self, batch: Tensor) -> Tensor:
+        return batch.to(self.device, non_blocking=True)
+
     def _load(self, names: Sequence[str], rows: Rows) -> Tensor:
         pictures = [
             picture(name, partial(self.reader.read, row=row))
@@ -80,7 +83,7 @@ class Feed:
         return batch.pin_memory() if self.device.type == "cuda" else batch
 
     def _encode(self, column: int, pictures: Tensor) -> Tensor:
-        return self.model.features(column, pictures.to(self.device, non_blocking=True))
+        return self.model.features(column, self.to_device(pictures))
 
 
 class CachedFeed(Feed):
@@ -107,7 +110,7 @@ class CachedFeed(Feed):
 
     def _fetch(self, rows: Rows, inputs: Rows | int) -> Tensor:
         features = self._table[np.searchsorted(self._rows, rows), inputs]
-        return torch.from_numpy(np.array(features)).to(self.device)
+        return self.to_device(torch.from_numpy(np.array(features)))
 
 
 def split_rows(rows: Rows, size: int) -> list[Rows]:

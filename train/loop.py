@@ -1,6 +1,7 @@
 """The one training loop, for every model."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from foveal.train import losses
 from foveal.train.data import Data
 from foveal.train.feed import CachedFeed, Feed, Step
 from foveal.train.history import Epoch
+from foveal.train.learner import Learner
 from foveal.train.metrics import TITLES, Metrics, Outcomes
 from foveal.train.models.base import Model, Phase
 from foveal.train.record import Record
-from foveal.train.schedule import Learner, epoch_steps, phases_of
+from foveal.train.schedule import epoch_steps, phases_of
 
 STEPS_PER_LOG = 20  # Reading a loss makes the host wait for the GPU.
 CALIBRATION_STEPS = 128
@@ -32,7 +34,10 @@ class Trainer:
         )
         self.train_rows, self.val_rows = (data.rows([s], self.task) for s in ("train", "val"))
         self.targets = torch.tensor(self.task.targets(data.labels), dtype=torch.float32)
-        self.class_shares = torch.tensor(record.card.mean_target, device=device)
+        self.loss: losses.Loss = losses.emd
+        if self.task.is_classifier:
+            class_shares = torch.tensor(record.card.mean_target, device=device)
+            self.loss = partial(losses.balanced_cross_entropy, class_shares=class_shares)
         self.batch_size = min(self.settings.batch_size, len(self.train_rows))
         self.steps_per_epoch = math.ceil(len(self.train_rows) / self.batch_size)
 
@@ -47,9 +52,15 @@ class Trainer:
             self.record.save_last(self.model, None)
 
     def _train_phase(self, phase: Phase, optimizer_state: dict[str, Any] | None) -> None:
-        total = phase.epochs * self.steps_per_epoch
-        total = min(total, self.settings.max_steps or total)
-        learner = Learner(self.model, phase, self.settings.momentum, total, optimizer_state)
+        total = self._length(phase)
+        learner = Learner(
+            self.model,
+            self.loss,
+            phase,
+            batch_size=self.batch_size,
+            momentum=self.settings.momentum,
+            state=optimizer_state,
+        )
         feed = Feed(self.model, self.data.reader, self.device)
         if not phase.unfrozen:
             first_steps = self._steps(0)[:total]
@@ -64,7 +75,7 @@ class Trainer:
             start = epoch * self.steps_per_epoch
             steps = self._steps(epoch)[: total - start]
             title = f"{name}, epoch {epoch + 1}/{epoch_count}"
-            self._train_epoch(title, steps, self.progress.phase_step - start, feed, learner)
+            self._train_epoch(title, steps, total, feed, learner)
 
             train_loss = self.progress.epoch_loss / sum(len(step.rows) for step in steps)
             val_loss, metrics, scores = self._validate(feed)
@@ -78,6 +89,10 @@ class Trainer:
             if not is_last and (phase.unfrozen or self.record.save_is_due()):
                 self.record.save_last(self.model, learner.state())
 
+    def _length(self, phase: Phase) -> int:
+        total = phase.epochs * self.steps_per_epoch
+        return min(total, self.settings.max_steps or total)
+
     def _steps(self, epoch: int) -> list[Step]:
         rng = np.random.default_rng([self.settings.seed, self.progress.phase, epoch])
         return epoch_steps(
@@ -85,15 +100,14 @@ class Trainer:
         )
 
     def _train_epoch(
-        self, title: str, steps: list[Step], done: int, feed: Feed, learner: Learner
+        self, title: str, steps: list[Step], total: int, feed: Feed, learner: Learner
     ) -> None:
+        done = self.progress.phase_step % self.steps_per_epoch
         unread: list[Tensor] = []
         with progress(title, len(steps), done) as advance:
-            for step, features in zip(steps[done:], feed.drawn(steps[done:]), strict=True):
-                loss = self._loss(self.model(features), self.targets[step.rows])
-                # Not the mean, which would give a short last batch's photos more weight.
-                learner.learn(loss.sum() / self.batch_size, self.progress.phase_step)
-                unread.append(loss.detach())
+            for step, inputs in zip(steps[done:], feed.drawn(steps[done:]), strict=True):
+                learner.set_rate(self.progress.phase_step / total)
+                unread.append(learner.learn(inputs, feed.to_device(self.targets[step.rows])))
                 self.progress.step += 1
                 self.progress.phase_step += 1
                 advance(1)
@@ -113,16 +127,10 @@ class Trainer:
             return None, dict.fromkeys(TITLES), []
         probabilities = feed.predict(self.val_rows)
         logits = torch.tensor(probabilities, device=self.device).clamp(min=1e-12).log()
-        loss = self._loss(logits, self.targets[self.val_rows]).mean()
+        loss = self.loss(logits, feed.to_device(self.targets[self.val_rows])).mean()
         self._check_finite(loss)
         outcomes = Outcomes.of(self.task, self.data.labels.take(self.val_rows), probabilities)
         return float(loss), outcomes.metrics(), outcomes.predicted.tolist()
-
-    def _loss(self, logits: Tensor, targets: Tensor) -> Tensor:
-        targets = targets.to(self.device, non_blocking=True)
-        if self.task.is_classifier:
-            return losses.balanced_cross_entropy(logits, targets, self.class_shares)
-        return losses.emd(logits, targets)
 
     def _check_finite(self, *tensors: Tensor) -> None:
         if not torch.stack([tensor.detach().sum() for tensor in tensors]).isfinite().all():

@@ -1,7 +1,11 @@
 """Losses, one value for each sample, so that none depends on the size of the batch."""
 
+from collections.abc import Callable
+
 from torch import Tensor
 from torch.nn import functional
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # Of logits and targets.
 
 # Keeps the root's gradient finite where the two distributions are equal.
 EPSILON = 1e-12

@@ -1,10 +1,8 @@
-"""What each step of a run sees and how it learns. It follows from the seed, so a run can resume."""
+"""A run's phases, and what each step sees. It follows from the seed, so a run can resume."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-import torch
 
 from foveal.shards.labels import Rows
 from foveal.shards.reader import Reader
@@ -38,40 +36,6 @@ def unused_options(model: Model, settings: Settings) -> list[str]:
     unused = [] if any(not phase.unfrozen for phase in phases) else ["head_epochs", "head_lr"]
     unused += [] if any(phase.optimizer == "sgd" for phase in phases) else ["momentum"]
     return [option_name(n) for n in unused if getattr(settings, n) != getattr(Settings, n)]
-
-
-class Learner:
-    """Freezes all but what a phase trains, and takes its steps."""
-
-    def __init__(
-        self, model: Model, phase: Phase, momentum: float, steps: int, state: dict[str, Any] | None
-    ) -> None:
-        model.requires_grad_(False)
-        for module in model.head, *phase.unfrozen:
-            module.requires_grad_(True)
-        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._phase, self._steps = phase, steps
-        self._optimizer: torch.optim.Optimizer
-        if phase.optimizer == "sgd":
-            self._optimizer = torch.optim.SGD(
-                trained, phase.lr, momentum, weight_decay=phase.weight_decay
-            )
-        else:
-            self._optimizer = torch.optim.AdamW(
-                trained, phase.lr, weight_decay=phase.weight_decay, fused=True
-            )
-        if state:
-            self._optimizer.load_state_dict(state)
-
-    def learn(self, loss: torch.Tensor, step: int) -> None:
-        if self._phase.anneals:
-            self._optimizer.param_groups[0]["lr"] = self._phase.lr * (1 - step / self._steps)
-        self._optimizer.zero_grad()
-        loss.backward()
-        self._optimizer.step()
-
-    def state(self) -> dict[str, Any]:
-        return self._optimizer.state_dict()
 
 
 def epoch_steps(

@@ -1,0 +1,76 @@
+"""One step of training: from a batch's inputs and targets to better weights."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from foveal.train.losses import Loss
+from foveal.train.models.base import Model, Phase
+
+
+class Objective(nn.Module):
+    """Each column's input and the targets -> each photo's loss."""
+
+    def __init__(self, model: Model, loss: Loss, *, takes_pictures: bool) -> None:
+        super().__init__()
+        self.model, self.loss, self.takes_pictures = model, loss, takes_pictures
+
+    def trained_parameters(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def forward(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
+        if self.takes_pictures:
+            inputs = [self.model.features(n, pictures) for n, pictures in enumerate(inputs)]
+        return self.loss(self.model(inputs), targets)
+
+
+class Learner:
+    """Freezes all but what a phase trains, and takes its steps."""
+
+    def __init__(
+        self,
+        model: Model,
+        loss: Loss,
+        phase: Phase,
+        *,
+        batch_size: int,
+        momentum: float,
+        state: dict[str, Any] | None,
+    ) -> None:
+        model.requires_grad_(False)
+        for module in model.head, *phase.unfrozen:
+            module.requires_grad_(True)
+        objective = Objective(model, loss, takes_pictures=bool(phase.unfrozen))
+        trained = objective.trained_parameters()
+        self._objective, self._phase = objective, phase
+        self._batch_size = batch_size
+        self._optimizer: torch.optim.Optimizer
+        if phase.optimizer == "sgd":
+            self._optimizer = torch.optim.SGD(
+                trained, phase.lr, momentum, weight_decay=phase.weight_decay
+            )
+        else:
+            self._optimizer = torch.optim.AdamW(
+                trained, phase.lr, weight_decay=phase.weight_decay, fused=True
+            )
+        if state:
+            self._optimizer.load_state_dict(state)
+
+    def set_rate(self, share_done: float) -> None:
+        """Set the learning rate for this point of the phase."""
+        if self._phase.anneals:
+            self._optimizer.param_groups[0]["lr"] = self._phase.lr * (1 - share_done)
+
+    def learn(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
+        """Take a step, and give each photo's loss. Nothing here waits for the device."""
+        self._optimizer.zero_grad()
+        losses = self._objective(inputs, targets)
+        # Not the mean, which would give a short last batch's photos more weight.
+        (losses.sum() / self._batch_size).backward()
+        self._optimizer.step()
+        return losses.detach()
+
+    def state(self) -> dict[str, Any]:
+        return self._optimizer.state_dict()
