@@ -5,6 +5,7 @@ import shutil
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from foveal.runtime.errors import FovealError, check_format
 from foveal.runtime.files import check_folder_is_ours, inside, write_if_changed
@@ -22,8 +23,13 @@ class Standing(StrEnum):
     FINISHED = "finished"
 
 
+class Found(NamedTuple):
+    standing: Standing
+    last: Checkpoint | None = None  # What a begun run goes on from, if it has saved anything.
+
+
 class AnotherRun(FovealError):
-    """The folder holds a run that is not the one asked for."""
+    """The folder holds a run that is not the one asked for, or that cannot become it."""
 
 
 def write_summary(folder: Path, card: Card, progress: Progress) -> None:
@@ -32,13 +38,17 @@ def write_summary(folder: Path, card: Card, progress: Progress) -> None:
 
 
 def standing_of(folder: Path, card: Card, store: Store) -> Standing:
+    return look_in(folder, card, store).standing
+
+
+def look_in(folder: Path, card: Card, store: Store) -> Found:
     """How far the run that `card` describes has come in `folder`."""
     check_folder_is_ours(folder, SUMMARY)
     if not (folder / SUMMARY).exists():
-        return Standing.NEW
+        return Found(Standing.NEW)
     earlier, progress = _read_summary(folder)
     if not (any(folder.glob("*.pt")) or any(folder.glob("*/*.pt"))):
-        return Standing.NEW  # It failed before it had anything to lose.
+        return Found(Standing.NEW)  # It failed before it had anything to lose.
     if differences := earlier.settings.differences(card.settings):
         raise AnotherRun(f"{folder} holds a run with {', '.join(differences)}.")
     if (earlier.data_digest, earlier.task) != (card.data_digest, card.task):
@@ -47,14 +57,17 @@ def standing_of(folder: Path, card: Card, store: Store) -> Standing:
         earlier.check_fits(store)
     except FovealError as error:
         raise AnotherRun(str(error)) from None
+    last = Checkpoint.load(inside(folder, LAST)) if (folder / LAST).exists() else None
     # The summary is written first, so it alone counts only where last.pt has been tidied away.
-    if last := last_checkpoint(folder):
-        progress = last.progress()
-    return Standing.FINISHED if progress.finished and (folder / BEST).exists() else Standing.BEGUN
-
-
-def last_checkpoint(folder: Path) -> Checkpoint | None:
-    return Checkpoint.load(inside(folder, LAST)) if (folder / LAST).exists() else None
+    finished = (last.progress() if last else progress).finished
+    if finished and (folder / BEST).exists():
+        return Found(Standing.FINISHED)
+    if finished and last:
+        raise AnotherRun(
+            f"{folder} holds a finished run that has lost its {BEST}, "
+            f"and {LAST} has only the last epoch's weights."
+        )
+    return Found(Standing.BEGUN, last)
 
 
 def remove_run(folder: Path) -> None:

@@ -17,10 +17,10 @@ from foveal.train.diagnoses import warn_of_collapse, warn_of_leaks
 from foveal.train.folder import (
     SUMMARY,
     AnotherRun,
+    Found,
     Standing,
-    last_checkpoint,
+    look_in,
     remove_run,
-    standing_of,
     write_summary,
 )
 from foveal.train.history import Progress
@@ -53,11 +53,11 @@ def train(
         warn(f"{settings.model} makes no use of {' or '.join(unused)}.")
     check_folder_is_ours(folder, SUMMARY)  # Before the lock, which would leave its file there.
     with exclusive(folder):
-        standing = _standing(run, folder, overwrite)
+        standing, last = _found(run, folder, overwrite, is_parent=settings.model in (parents or ()))
         if standing == Standing.FINISHED:
             say(f"{folder} is already finished.")
             return
-        if standing == Standing.BEGUN and (last := last_checkpoint(folder)):
+        if last:
             say(f"Resuming {folder} from its last checkpoint.")
             model.load_state_dict(last.weights)
             _fit(run, folder, last, init, save_seconds)
@@ -76,6 +76,7 @@ def train(
                     parent,
                     homes[name],
                     device=device,
+                    overwrite=overwrite,
                     save_seconds=save_seconds,
                     parents=homes,
                 )
@@ -83,15 +84,19 @@ def train(
         _fit(run, folder, None, init, save_seconds)
 
 
-def _standing(run: Run, folder: Path, overwrite: bool) -> Standing:
-    """An unfinished run resumes even with `overwrite`, so repeating a command loses nothing."""
+def _found(run: Run, folder: Path, overwrite: bool, is_parent: bool) -> Found:
+    """An unfinished run resumes even with `overwrite`, so repeating a command loses nothing.
+
+    Its finished parents are part of what it has done so far.
+    """
     try:
-        standing = standing_of(folder, run.card, run.data.store)
+        found = look_in(folder, run.card, run.data.store)
     except AnotherRun as error:
         if not overwrite:
             raise FovealError(f"{error} To start anew, change --out or add --overwrite.") from None
-        return Standing.NEW
-    return Standing.NEW if overwrite and standing == Standing.FINISHED else standing
+        return Found(Standing.NEW)
+    is_replaced = overwrite and found.standing == Standing.FINISHED and not is_parent
+    return Found(Standing.NEW) if is_replaced else found
 
 
 def _initialise(run: Run, init: Checkpoint | None) -> None:

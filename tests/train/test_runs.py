@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from foveal.runtime.errors import FovealError
 from foveal.shards.reader import Reader
 from foveal.train.checkpoint import Checkpoint
 from foveal.train.evaluation import Predictions, compare, evaluate, predict
+from foveal.train.record import Record
 from foveal.train.run import train
 from foveal.train.settings import Settings
 from tests.samples import SPLITS, contents, kill, rated_folder, run, started, wait_until
@@ -151,6 +153,35 @@ def test_another_run_or_other_files_are_not_overwritten_unasked(store, trained, 
     assert contents(folder) == before
     train(store, QUICK, folder, overwrite=True)
     assert Checkpoint.load(folder).card.settings == QUICK and (folder / "notes.txt").exists()
+
+
+def test_a_finished_run_that_lost_its_best_checkpoint_says_so(store, trained, tmp_path):
+    folder = shutil.copytree(trained("single-column"), tmp_path / "run")
+    best = Checkpoint.load(folder)
+    (folder / "best.pt").unlink()
+    with pytest.raises(FovealError, match=r"lost its best\.pt.*add --overwrite"):
+        train(store, best.card.settings, folder, device="cpu")
+    train(store, best.card.settings, folder, device="cpu", overwrite=True)
+    assert weights_of(folder) == best.digest()
+
+
+def test_overwrite_trains_again_only_the_parent_that_is_broken(store, trained, tmp_path, capsys):
+    folder = shutil.copytree(trained("triple-column"), tmp_path / "run")
+    best = Checkpoint.load(folder)
+    for name in "best.pt", "last.pt", "double-column/best.pt":
+        (folder / name).unlink()
+    train(store, best.card.settings, folder, device="cpu", overwrite=True)
+    assert "single-column is already finished" in capsys.readouterr().err
+    assert weights_of(folder) == best.digest()
+
+
+def test_a_resume_opens_its_checkpoint_once(store, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Record, "add_epoch", Mock(side_effect=KeyboardInterrupt))
+        train(store, QUICK, tmp_path, save_seconds=0)
+    monkeypatch.setattr(torch, "load", load := Mock(wraps=torch.load))
+    train(store, QUICK, tmp_path)
+    assert [call.args[0].name for call in load.call_args_list] == ["last.pt"]
 
 
 def test_the_reported_loss_does_not_depend_on_the_batch_size(store, tmp_path):
