@@ -107,6 +107,13 @@ def test_dinov2_takes_other_timm_backbones_and_views(backbone):
     assert model([model.encode(column, PICTURES) for column in range(2)]).shape == (2, 10)
 
 
+def test_all_that_a_vit_fine_tunes_gets_a_gradient_which_other_ranks_would_wait_for():
+    model = make("dinov2", backbone="beit3_base_patch16_224")
+    model.encode(0, PICTURES).sum().backward()
+    layers = model.phases()[-1].unfrozen
+    assert all(weights.grad is not None for layer in layers for weights in layer.parameters())
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [

@@ -84,6 +84,11 @@ class Dinov2(Model):
     def phases(self) -> list[Phase]:
         layers = [layer for layer in self.trunk.modules() if list(layer.parameters(recurse=False))]
         last_layers = layers[-round(len(layers) * SHARE_FINE_TUNED) :]
+        if self._reads_blocks:
+            # These never get a gradient, and several ranks would wait for one.
+            poolers = filter(None, (self.trunk.attn_pool, self.trunk.fc_norm))
+            skipped = {layer for pooler in poolers for layer in pooler.modules()}
+            last_layers = [layer for layer in last_layers if layer not in skipped]
         return [
             Phase("head", 20, "adamw", lr=3e-4, weight_decay=0.05, anneals=True),
             Phase(
@@ -103,10 +108,14 @@ class Dinov2(Model):
         with sdpa_kernel(SDPBackend.MATH) if is_learning_on_gpu else nullcontext():
             return self._pooled(self.normalise(pictures))
 
-    def _pooled(self, pixels: Tensor) -> Tensor:
+    @property
+    def _reads_blocks(self) -> bool:
         from timm.models import VisionTransformer
 
-        if not (isinstance(self.trunk, VisionTransformer) and self.trunk.has_class_token):
+        return isinstance(self.trunk, VisionTransformer) and self.trunk.has_class_token
+
+    def _pooled(self, pixels: Tensor) -> Tensor:
+        if not self._reads_blocks:
             return self.trunk(pixels)
         blocks = self.trunk.get_intermediate_layers(
             pixels, BLOCKS_READ, return_prefix_tokens=True, norm=True
