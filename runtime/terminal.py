@@ -24,6 +24,11 @@ def _console(*, stderr: bool) -> Console:
 _messages = _console(stderr=True)
 
 
+def silence() -> None:
+    """Show no more progress or warnings, because another process shows the same."""
+    _messages.quiet = True
+
+
 def say(message: str) -> None:
     _messages.print(printable(message), soft_wrap=True)
 

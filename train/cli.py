@@ -1,5 +1,8 @@
 """The `train` command. Each subcommand imports what it needs, so that --help answers at once."""
 
+import os
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +19,21 @@ from foveal.runtime.commands import (
 )
 from foveal.train.options import SEED, protocol_options, schedule_options, split_option
 from foveal.train.settings import Settings
+
+
+def _with_torchrun(command: Callable[..., None]) -> Callable[..., None]:
+    """Under torchrun, all of its processes carry the command out together."""
+
+    @wraps(command)
+    def together(**options: Any) -> None:
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            return command(**options)
+        from foveal.train import ranks
+
+        with ranks.joined(options["device"]):
+            return command(**options)
+
+    return together
 
 
 @click.group(cls=Commands)
@@ -47,6 +65,7 @@ def main() -> None:
 @click.option(
     "--save-every", type=click.FloatRange(min=0), default=60, help="Seconds between checkpoints."
 )
+@_with_torchrun
 def run(
     shards: Path,
     out: Path | None,
@@ -63,6 +82,7 @@ def run(
 
     store = open_shards(shards)
 
+    from foveal.train import ranks
     from foveal.train.checkpoint import Checkpoint
     from foveal.train.plan import starting_from
     from foveal.train.run import train
@@ -81,7 +101,8 @@ def run(
         save_seconds=save_every,
         init=earlier,
     )
-    show(f"The run is in {out}. Next: {command('train', 'evaluate', out, '--shards', shards)}")
+    if ranks.is_leader():
+        show(f"The run is in {out}. Next: {command('train', 'evaluate', out, '--shards', shards)}")
 
 
 @main.command()
@@ -92,6 +113,7 @@ def run(
 @overwrite_option
 @json_option
 @device_option
+@_with_torchrun
 def evaluate(
     run: Path,
     shards: Path,
@@ -110,9 +132,11 @@ def evaluate(
     if predictions:
         check_may_write(predictions, overwrite)
 
-    from foveal.train import evaluation, report
+    from foveal.train import evaluation, ranks, report
 
     predicted = evaluation.predict(run, store, split, device)
+    if not ranks.is_leader():
+        return
     if predictions:
         report.write_predictions(predicted, predictions)
     (show_json if as_json else report.show_evaluation)(evaluation.evaluate(predicted))
@@ -124,14 +148,16 @@ def evaluate(
 @split_option
 @json_option
 @device_option
+@_with_torchrun
 def compare(
     runs: tuple[Path, Path], shards: Path, split: tuple[str, ...], as_json: bool, device: str
 ) -> None:
     """Say whether two RUNS differ by more than noise, on the same photos."""
     from foveal.runtime.terminal import show_json
     from foveal.shards import open_shards
-    from foveal.train import evaluation, report
+    from foveal.train import evaluation, ranks, report
 
     store = open_shards(shards)
     first, second = (evaluation.predict(run, store, split, device) for run in runs)
-    (show_json if as_json else report.show_comparison)(evaluation.compare(first, second))
+    if ranks.is_leader():
+        (show_json if as_json else report.show_comparison)(evaluation.compare(first, second))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from foveal.runtime.devices import find_devices, prepare
+from foveal.runtime.devices import prepare
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.files import atomic_write
 from foveal.runtime.terminal import warn
@@ -17,6 +17,7 @@ from foveal.shards.labels import Floats, Labels, Rows
 from foveal.shards.recipe import digest
 from foveal.shards.splits import SPLITS
 from foveal.shards.store import Store
+from foveal.train import ranks
 from foveal.train.checkpoint import Card, Checkpoint
 from foveal.train.data import Data
 from foveal.train.diagnoses import warn_of_collapse, warn_of_leaks
@@ -83,7 +84,7 @@ def predict(
             f"{store.folder} has no photo to evaluate in the split {', '.join(splits)}. "
             "Choose another --split, such as all."
         )
-    device = find_devices(device_name)[0]
+    device = ranks.own_device(device_name)
     prepare(device)
     key = digest([checkpoint.digest(), data.digests(rows)]) if cache else ""
     kept = np.load(cache) if cache and cache.exists() else {}

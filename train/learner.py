@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from foveal.train import ranks
 from foveal.train.losses import Loss
 from foveal.train.models.base import Model, Phase
 
@@ -21,6 +22,9 @@ class Objective(nn.Module):
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def forward(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
+        if not len(targets):
+            # The other ranks wait for this one's gradients, and these no losses give it zeros.
+            return torch.cat([weights[None][:0].flatten() for weights in self.trained_parameters()])
         if self.takes_pictures:
             inputs = [self.model.features(n, pictures) for n, pictures in enumerate(inputs)]
         return self.loss(self.model(inputs), targets)
@@ -44,8 +48,8 @@ class Learner:
             module.requires_grad_(True)
         objective = Objective(model, loss, takes_pictures=bool(phase.unfrozen))
         trained = objective.trained_parameters()
-        self._objective, self._phase = objective, phase
-        self._batch_size = batch_size
+        self._objective, self._phase = ranks.replicated(objective), phase
+        self._photos_per_rank = batch_size / ranks.count()  # The ranks' gradients are averaged.
         self._optimizer: torch.optim.Optimizer
         if phase.optimizer == "sgd":
             self._optimizer = torch.optim.SGD(
@@ -68,7 +72,7 @@ class Learner:
         self._optimizer.zero_grad()
         losses = self._objective(inputs, targets)
         # Not the mean, which would give a short last batch's photos more weight.
-        (losses.sum() / self._batch_size).backward()
+        (losses.sum() / self._photos_per_rank).backward()
         self._optimizer.step()
         return losses.detach()
 

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress
-from foveal.train import losses
+from foveal.train import losses, ranks
 from foveal.train.data import Data
-from foveal.train.feed import CachedFeed, Feed, Step
+from foveal.train.feed import Feed, Step, cached
 from foveal.train.history import Epoch
 from foveal.train.learner import Learner
 from foveal.train.metrics import TITLES, Metrics, Outcomes
@@ -52,7 +52,9 @@ class Trainer:
             self.record.save_last(self.model, None)
 
     def _train_phase(self, phase: Phase, optimizer_state: dict[str, Any] | None) -> None:
-        total = self._length(phase)
+        total = phase.epochs * self.steps_per_epoch
+        total = min(total, self.settings.max_steps or total)
+        # First, since it gives every rank the weights that the features come from.
         learner = Learner(
             self.model,
             self.loss,
@@ -62,13 +64,17 @@ class Trainer:
             state=optimizer_state,
         )
         feed = Feed(self.model, self.data.reader, self.device)
-        if not phase.unfrozen:
-            first_steps = self._steps(0)[:total]
-            needed = np.concatenate([*(step.rows for step in first_steps), self.val_rows])
-            feed = CachedFeed(feed, needed, self.record.folder)
+        if phase.unfrozen:
+            self._train_epochs(phase, total, feed, learner)
+            return
+        first_steps = self._steps(0)[:total]
+        needed = np.concatenate([*(step.rows for step in first_steps), self.val_rows])
+        with cached(feed, needed, self.record.folder) as feed:
             if self.progress.step == 0 and not self.settings.init:
                 self.model.calibrate(feed.drawn(first_steps[:CALIBRATION_STEPS]))
+            self._train_epochs(phase, total, feed, learner)
 
+    def _train_epochs(self, phase: Phase, total: int, feed: Feed, learner: Learner) -> None:
         name = self.settings.model + ("" if phase.name == "all" else f" {phase.name}")
         epoch_count = math.ceil(total / self.steps_per_epoch)
         for epoch in range(self.progress.phase_step // self.steps_per_epoch, epoch_count):
@@ -89,10 +95,6 @@ class Trainer:
             if not is_last and (phase.unfrozen or self.record.save_is_due()):
                 self.record.save_last(self.model, learner.state())
 
-    def _length(self, phase: Phase) -> int:
-        total = phase.epochs * self.steps_per_epoch
-        return min(total, self.settings.max_steps or total)
-
     def _steps(self, epoch: int) -> list[Step]:
         rng = np.random.default_rng([self.settings.seed, self.progress.phase, epoch])
         return epoch_steps(
@@ -103,20 +105,22 @@ class Trainer:
         self, title: str, steps: list[Step], total: int, feed: Feed, learner: Learner
     ) -> None:
         done = self.progress.phase_step % self.steps_per_epoch
+        shares = [step.own_share() for step in steps[done:]]
         unread: list[Tensor] = []
         with progress(title, len(steps), done) as advance:
-            for step, inputs in zip(steps[done:], feed.drawn(steps[done:]), strict=True):
+            for step, inputs in zip(shares, feed.drawn(shares), strict=True):
                 learner.set_rate(self.progress.phase_step / total)
                 unread.append(learner.learn(inputs, feed.to_device(self.targets[step.rows])))
                 self.progress.step += 1
                 self.progress.phase_step += 1
                 advance(1)
 
-                ends_epoch = step is steps[-1]
+                ends_epoch = step is shares[-1]
                 saving = self.record.save_is_due() and not ends_epoch
                 if saving or ends_epoch or len(unread) == STEPS_PER_LOG:
-                    values = torch.cat(unread)
-                    self._check_finite(values, *self.model.parameters())
+                    values = torch.cat(ranks.gathered(torch.cat(unread).cpu()))
+                    self._check_finite(values)
+                    self._check_finite(*self.model.parameters())
                     self.record.add_losses(values.tolist())
                     unread.clear()
                 if saving:

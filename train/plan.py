@@ -8,10 +8,11 @@ from typing import Self
 
 import torch
 
-from foveal.runtime.devices import describe, find_devices, has_fast_bfloat16
+from foveal.runtime.devices import describe, has_fast_bfloat16
 from foveal.runtime.errors import FovealError
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
+from foveal.train import ranks
 from foveal.train.checkpoint import Card, Checkpoint
 from foveal.train.data import Data
 from foveal.train.inputs import views_of
@@ -34,7 +35,7 @@ class Run:
     @classmethod
     def plan(cls, store: Store, settings: Settings, device_name: str) -> Self:
         chosen = model_class(settings)
-        device = find_devices(device_name)[0]
+        device = ranks.own_device(device_name)
         views = views_of(chosen.columns_for(settings))
         data = Data.of(store, views, settings)
         candidates = data.labels.take(data.rows(["train"]))
@@ -81,6 +82,7 @@ def starting_from(init: Checkpoint, settings: Settings, chosen: Collection[str])
 def _environment(device: torch.device) -> dict[str, str]:
     return {
         "device": describe(device),
+        **({"processes": str(ranks.count())} if ranks.are_joined() else {}),
         "precision": "bfloat16" if has_fast_bfloat16(device) else "float32",
         "python": platform.python_version(),
         **{library: version(library) for library in LIBRARIES},

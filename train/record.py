@@ -10,6 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from foveal.runtime.files import inside
 from foveal.runtime.terminal import say
+from foveal.train import ranks
 from foveal.train.checkpoint import BEST, LAST, Card, Checkpoint
 from foveal.train.data import Data
 from foveal.train.folder import write_summary
@@ -20,6 +21,8 @@ FEWEST_TO_CHOOSE_BY = 10
 
 
 class Record:
+    """Every rank keeps the progress, and the leader alone writes it down."""
+
     def __init__(
         self,
         folder: Path,
@@ -34,8 +37,10 @@ class Record:
         self.validation_scores = last.validation_scores if last else []
         self._trained_on = trained_on
         self._saved_at = time.monotonic()
-        # Whatever a killed run logged after its last checkpoint is about to be logged again.
-        self._log = SummaryWriter(inside(folder, LOG), purge_step=self.progress.step + 1)
+        self._log = None
+        if ranks.is_leader():
+            # Whatever a killed run logged after its last checkpoint is about to be logged again.
+            self._log = SummaryWriter(inside(folder, LOG), purge_step=self.progress.step + 1)
 
         task = card.task
         validation = data.labels.take(data.rows(["val"], task))
@@ -48,11 +53,12 @@ class Record:
             )
 
     def close(self) -> None:
-        self._log.close()
+        if self._log:
+            self._log.close()
 
     def add_losses(self, losses: list[float]) -> None:
         self.progress.epoch_loss = sum(losses, self.progress.epoch_loss)
-        self._log.add_scalar("train/step_loss", sum(losses) / len(losses), self.progress.step)
+        self._add_scalars({"train/step_loss": sum(losses) / len(losses)})
 
     def add_epoch(
         self, title: str, epoch: Epoch, validation_scores: list[float], model: Model
@@ -63,22 +69,25 @@ class Record:
         self.validation_scores = validation_scores
         if not (best and best.settled and self._can_choose) or self._beats(epoch, best):
             progress.best = len(progress.epochs)
-            self._checkpoint(model, None).save(self.folder / BEST)
+            if ranks.is_leader():
+                self._checkpoint(model, None).save(self.folder / BEST)
         progress.epochs.append(epoch)
         progress.epoch_loss = 0.0
 
         found = {"train/loss": epoch.train_loss, "val/loss": epoch.val_loss}
         found |= {f"val/{name}": value for name, value in epoch.val.items()}
         scalars = {tag: value for tag, value in found.items() if value is not None}
-        for tag, value in scalars.items():
-            self._log.add_scalar(tag, value, progress.step)
+        self._add_scalars(scalars)
         shown = (tag for tag in scalars if tag.endswith(("/loss", f"/{self._metric}")))
         say(f"{title}: " + ", ".join(f"{tag} {scalars[tag]:.4f}" for tag in shown))
 
     def save_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self._save_seconds
+        """By the leader's clock, so that every rank gives the same answer."""
+        return ranks.from_leader(lambda: time.monotonic() - self._saved_at >= self._save_seconds)
 
     def save_last(self, model: Model, optimizer_state: dict[str, Any] | None) -> None:
+        if not self._log:
+            return
         self._log.flush()
         write_summary(self.folder, self.card, self.progress)
         if self.progress.epochs:
@@ -87,6 +96,11 @@ class Record:
         resume = {"progress": asdict(self.progress), "optimizer": optimizer_state}
         self._checkpoint(model, resume).save(self.folder / LAST)
         self._saved_at = time.monotonic()
+
+    def _add_scalars(self, scalars: dict[str, float]) -> None:
+        if self._log:
+            for tag, value in scalars.items():
+                self._log.add_scalar(tag, value, self.progress.step)
 
     def _beats(self, epoch: Epoch, best: Epoch) -> bool:
         def merit(one: Epoch) -> tuple[float, float]:

@@ -1,6 +1,6 @@
 """Carries a run out in its folder: from the start, from what it builds on, or from where it was."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.files import check_folder_is_ours, exclusive, inside
 from foveal.runtime.terminal import say, warn
 from foveal.shards.store import Store
+from foveal.train import ranks
 from foveal.train.checkpoint import Checkpoint
 from foveal.train.diagnoses import warn_of_collapse, warn_of_leaks
 from foveal.train.folder import (
@@ -48,26 +49,23 @@ def train(
     folders that `parents` gives, or in subfolders.
     """
     run = Run.plan(store, settings, device)
-    card, model = run.card, run.model
+    model = run.model
     if parents is None and (unused := unused_options(model, settings)):
         warn(f"{settings.model} makes no use of {' or '.join(unused)}.")
-    check_folder_is_ours(folder, SUMMARY)  # Before the lock, which would leave its file there.
-    with exclusive(folder):
-        standing, last = _found(run, folder, overwrite, is_parent=settings.model in (parents or ()))
-        if standing == Standing.FINISHED:
-            say(f"{folder} is already finished.")
-            return
-        if last:
-            say(f"Resuming {folder} from its last checkpoint.")
-            model.load_state_dict(last.weights)
-            _fit(run, folder, last, init, save_seconds)
-            return
+    with ExitStack() as held:
 
-        _initialise(run, init)
-        if standing == Standing.NEW:
-            remove_run(folder)
-        write_summary(folder, card, Progress())
-        if model.parents and not init:
+        def begin() -> Found:
+            check_folder_is_ours(folder, SUMMARY)  # Before the lock, which leaves its file there.
+            held.enter_context(exclusive(folder))
+            found = _found(run, folder, overwrite, is_parent=settings.model in (parents or ()))
+            _begin(run, folder, found, init)
+            return found
+
+        # Only the leader's model gets its first weights. The others take them as training starts.
+        standing, last = ranks.from_leader(begin)
+        if standing == Standing.FINISHED:
+            return
+        if model.parents and not (init or last):
             homes = parents or {name: inside(folder, name) for name in model.parents}
             for name in model.parents:
                 parent = replace(settings, model=name)
@@ -80,8 +78,9 @@ def train(
                     save_seconds=save_seconds,
                     parents=homes,
                 )
-            model.warm_start([Checkpoint.load(homes[name]).model(CPU) for name in model.parents])
-        _fit(run, folder, None, init, save_seconds)
+            if ranks.is_leader():
+                model.warm_start([Checkpoint.load(homes[n]).model(CPU) for n in model.parents])
+        _fit(run, folder, last, init, save_seconds)
 
 
 def _found(run: Run, folder: Path, overwrite: bool, is_parent: bool) -> Found:
@@ -99,6 +98,19 @@ def _found(run: Run, folder: Path, overwrite: bool, is_parent: bool) -> Found:
     return Found(Standing.NEW) if is_replaced else found
 
 
+def _begin(run: Run, folder: Path, found: Found, init: Checkpoint | None) -> None:
+    if found.standing == Standing.FINISHED:
+        say(f"{folder} is already finished.")
+    elif found.last:
+        say(f"Resuming {folder} from its last checkpoint.")
+        run.model.load_state_dict(found.last.weights)
+    else:
+        _initialise(run, init)
+        if found.standing == Standing.NEW:
+            remove_run(folder)
+        write_summary(folder, run.card, Progress())
+
+
 def _initialise(run: Run, init: Checkpoint | None) -> None:
     if init:
         run.model.take_over(init.weights)
@@ -114,7 +126,8 @@ def _fit(
 ) -> None:
     card, data = run.card, run.data
     counts = ", ".join(f"{count:,} {split}" for split, count in card.photos.items())
-    say(f"Training {card.settings.model} on {run.device}. Photos: {counts} ({card.protocol}).")
+    place = f"{run.device.type} in {ranks.count()} processes" if ranks.count() > 1 else run.device
+    say(f"Training {card.settings.model} on {place}. Photos: {counts} ({card.protocol}).")
     trained_on = {
         *data.digests(data.rows(["train"], card.task)),
         *(init.trained_on if init else ()),
