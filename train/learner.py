@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from foveal.train import ranks
 from foveal.train.losses import Loss
 from foveal.train.models.base import Model, Phase
+from foveal.train.replay import Replay
 
 
 class Objective(nn.Module):
@@ -50,29 +51,38 @@ class Learner:
         trained = objective.trained_parameters()
         self._objective, self._phase = ranks.replicated(objective), phase
         self._photos_per_rank = batch_size / ranks.count()  # The ranks' gradients are averaged.
+        device = trained[0].device
+        # A tensor, so that a replayed step sees it change.
+        options: dict[str, Any] = {
+            "lr": torch.tensor(phase.lr, device=device),
+            "weight_decay": phase.weight_decay,
+        }
+        on_gpu = device.type == "cuda"
         self._optimizer: torch.optim.Optimizer
         if phase.optimizer == "sgd":
-            self._optimizer = torch.optim.SGD(
-                trained, phase.lr, momentum, weight_decay=phase.weight_decay
-            )
+            self._optimizer = torch.optim.SGD(trained, momentum=momentum, fused=True, **options)
         else:
-            self._optimizer = torch.optim.AdamW(
-                trained, phase.lr, weight_decay=phase.weight_decay, fused=True
-            )
-        if state:
-            self._optimizer.load_state_dict(state)
+            self._optimizer = torch.optim.AdamW(trained, fused=True, capturable=on_gpu, **options)
+        if state:  # Without its options, which were for the device that it came from.
+            self._optimizer.load_state_dict(self.state() | {"state": state["state"]})
+        replays = on_gpu and not ranks.are_joined() and (model.can_replay or not phase.unfrozen)
+        self._replay = Replay(batch_size) if replays else None
 
     def set_rate(self, share_done: float) -> None:
         """Set the learning rate for this point of the phase."""
         if self._phase.anneals:
-            self._optimizer.param_groups[0]["lr"] = self._phase.lr * (1 - share_done)
+            self._optimizer.param_groups[0]["lr"].fill_(self._phase.lr * (1 - share_done))
 
     def learn(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
         """Take a step, and give each photo's loss. Nothing here waits for the device."""
+        # Not the mean, which would give a short last batch's photos more weight.
+        tensors = targets.new_full((len(targets),), 1 / self._photos_per_rank), targets, *inputs
+        return self._replay(self._step, tensors) if self._replay else self._step(*tensors)
+
+    def _step(self, weights: Tensor, targets: Tensor, *inputs: Tensor) -> Tensor:
         self._optimizer.zero_grad()
         losses = self._objective(inputs, targets)
-        # Not the mean, which would give a short last batch's photos more weight.
-        (losses.sum() / self._photos_per_rank).backward()
+        (weights * losses).sum().backward()
         self._optimizer.step()
         return losses.detach()
 

@@ -20,7 +20,7 @@ from foveal.train.models.base import Model, Phase
 from foveal.train.record import Record
 from foveal.train.schedule import epoch_steps, phases_of
 
-STEPS_PER_LOG = 20  # Reading a loss makes the host wait for the GPU.
+GPU_STEPS_PER_LOG = 20  # Reading a loss makes the host wait for the GPU.
 CALIBRATION_STEPS = 128
 
 
@@ -107,22 +107,24 @@ class Trainer:
         done = self.progress.phase_step % self.steps_per_epoch
         shares = [step.own_share() for step in steps[done:]]
         unread: list[Tensor] = []
+        steps_per_log = GPU_STEPS_PER_LOG if self.device.type == "cuda" else 1
         with progress(title, len(steps), done) as advance:
             for step, inputs in zip(shares, feed.drawn(shares), strict=True):
                 learner.set_rate(self.progress.phase_step / total)
                 unread.append(learner.learn(inputs, feed.to_device(self.targets[step.rows])))
                 self.progress.step += 1
                 self.progress.phase_step += 1
-                advance(1)
 
                 ends_epoch = step is shares[-1]
                 saving = self.record.save_is_due() and not ends_epoch
-                if saving or ends_epoch or len(unread) == STEPS_PER_LOG:
+                if saving or ends_epoch or len(unread) == steps_per_log:
                     values = torch.cat(ranks.gathered(torch.cat(unread).cpu()))
                     self._check_finite(values)
-                    self._check_finite(*self.model.parameters())
                     self.record.add_losses(values.tolist())
+                    advance(len(unread))  # Only now has the device surely taken them.
                     unread.clear()
+                if saving or ends_epoch:
+                    self._check_finite(*self.model.parameters())
                 if saving:
                     self.record.save_last(self.model, learner.state())
 

@@ -39,6 +39,7 @@ class Model(nn.Module, ABC):
     options: ClassVar[tuple[str, ...]] = ()  # Which of `backbone`, `tap` and `views` it takes.
     is_classifier: ClassVar[bool] = False
     parents: ClassVar[tuple[str, ...]] = ()  # Models that are trained first, to start from.
+    can_replay = True  # `encode` never waits for the GPU, so a CUDA graph can hold it.
 
     head: nn.Module
 

@@ -60,6 +60,7 @@ class Dinov2(Model):
             raise FovealError(f"timm has no pretrained backbone {self.backbone!r}.")
         self.normalise = Normalise(self.config.mean, self.config.std)
         self.trunk = self._create()
+        self.can_replay = self.backbone == self.default_backbone  # Others may do anything.
         with torch.no_grad():
             width = self.encode(0, torch.zeros(1, SIDE, SIDE, 3)).shape[1] * len(self.columns)
         self.whiten = Whiten(width)

@@ -1,0 +1,92 @@
+"""What only a GPU runs in training. Triton's interpreter checks the kernels without one."""
+
+import copy
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional
+
+from foveal.runtime.devices import CPU, prepare
+from foveal.train import losses, replay
+from foveal.train.checkpoint import Checkpoint
+from foveal.train.evaluation import predict
+from foveal.train.learner import Learner
+from foveal.train.models import MODELS
+from foveal.train.run import train
+from foveal.train.settings import Settings
+from tests.samples import DEVICES, GPU, gap, needs_gpu
+
+
+def check_activation(device):
+    from foveal.train.models.activation import activate
+
+    torch.manual_seed(0)
+    for channels, pool in (64, 1), (64, 2), (512, 2):
+        # Whole numbers, for ties within a window and for sums of exactly zero.
+        maps, bias = (
+            torch.randint(-3, 3, shape, device=device).float().requires_grad_()
+            for shape in [(3, channels, 6, 10), (channels,)]
+        )
+        ours = activate(maps, bias, pool)
+        stock = functional.max_pool2d((maps + bias[:, None, None]).relu(), pool)
+        assert ours.equal(stock)
+        gradient = torch.randn_like(stock)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(found, (maps, bias), gradient) for found in (ours, stock))
+        )
+
+
+@pytest.mark.slow
+def test_the_fused_activation_and_its_gradients_in_tritons_interpreter():
+    pytest.importorskip("triton")
+    script = f"import {__name__} as tests; tests.check_activation('cpu')"
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True
+    )
+
+
+@needs_gpu
+def test_the_fused_activation_and_its_gradients_on_a_gpu():
+    check_activation(GPU)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_replayed_steps_learn_as_plain_ones_with_short_batches_and_a_falling_rate(
+    device, optimizer, monkeypatch
+):
+    if device == CPU:  # It fills batches up there too, but can record nothing.
+        monkeypatch.setattr(replay, "STEPS_BEFORE_RECORDING", -1)
+    torch.manual_seed(0)
+    start = MODELS["single-column"](Settings(backbone="alexnet"), 2).to(device)
+    phase = replace(start.phases()[0], optimizer=optimizer, lr=1e-4, unfrozen=(), anneals=True)
+    batches = [(torch.randn(n, 256), torch.rand(n, 2).softmax(1)) for n in (3, 4, 4, 1, 4, 4)]
+
+    def learnt(replayer):
+        model = copy.deepcopy(start)
+        learner = Learner(model, losses.emd, phase, batch_size=4, momentum=0.9, state=None)
+        learner._replay, found = replayer, []
+        for number, (features, targets) in enumerate(batches):
+            learner.set_rate(number / len(batches))
+            found.append(learner.learn([features.to(device)], targets.to(device)))
+        return torch.cat(found), model.output_layer.weight - start.output_layer.weight
+
+    torch.testing.assert_close(learnt(replay.Replay(4)), learnt(None), rtol=1e-2, atol=1e-6)
+
+
+@needs_gpu
+@pytest.mark.parametrize("model", ["ffven", "double-column", "dinov2"])
+def test_a_gpu_repeats_its_weights_and_a_cpu_gets_its_predictions(store, tmp_path, model):
+    prepare(GPU)
+    settings = Settings(model, batch_size=5, epochs=2)
+    if model.endswith("-column"):
+        settings = replace(settings, backbone="vgg16")
+    for name in "first", "second":
+        train(store, settings, tmp_path / name, device="cuda")
+    assert len({Checkpoint.load(run).digest() for run in tmp_path.iterdir()}) == 1
+    on_gpu, on_cpu = (predict(tmp_path / "first", store, ["all"], d) for d in ("cuda", "cpu"))
+    assert gap(on_gpu.outcomes.predicted, on_cpu.outcomes.predicted).max() < 0.02
