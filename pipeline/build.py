@@ -16,6 +16,7 @@ from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.files import check_folder_is_ours, exclusive
 from foveal.runtime.terminal import say
 from foveal.runtime.text import counted, first_few
+from foveal.runtime.urls import on_disk
 from foveal.shards.labels import Labels, Skip
 from foveal.shards.manifest import Manifest
 from foveal.shards.recipe import INGEST, PHOTO, Parameters
@@ -68,7 +69,7 @@ class Build:
 
     def _check_space(self) -> None:
         needed = sum(job.growth() for job in self.jobs)
-        free = shutil.disk_usage(self.store.folder).free
+        free = shutil.disk_usage(on_disk(self.store.folder)).free
         if needed > free:
             raise FovealError(
                 f"This needs about {decimal(needed)}, and the disk of {self.store.folder} has "

@@ -8,12 +8,14 @@ import click
 
 from foveal.runtime.commands import (
     PATH,
+    PATH_OR_URL,
     Commands,
     comma_separated,
     device_option,
     json_option,
     shards_option,
 )
+from foveal.runtime.urls import Location
 
 settings_option = click.option(
     "--set",
@@ -38,8 +40,12 @@ def main() -> None:
 
 @main.command("build-shards")
 @click.option("--dataset", type=click.Choice(["ava", "photonet", "folder"]), required=True)
-@click.option("--root", type=PATH, help="The folder of photos.  [default: data/DATASET]")
-@click.option("--labels", type=PATH, help="The table of votes.  [default: found under --root]")
+@click.option(
+    "--root", type=PATH_OR_URL, help="The photos' folder or s3:// URL.  [default: data/DATASET]"
+)
+@click.option(
+    "--labels", type=PATH_OR_URL, help="The table of votes.  [default: found under --root]"
+)
 @click.option("--out", type=PATH, help="The folder of shards.  [default: data/DATASET-shards]")
 @click.option("--views", callback=comma_separated, help="Only these, such as enhanced,crop0.")
 @settings_option
@@ -50,7 +56,7 @@ def main() -> None:
 @click.option("--dry-run", is_flag=True, help="Give the size on disk, and write nothing.")
 @device_option
 @scheduler_option
-@click.option("--test-list", type=PATH, help="AVA's test ids.  [default: generic_test.jpgl]")
+@click.option("--test-list", type=PATH_OR_URL, help="AVA's test ids.  [default: generic_test.jpgl]")
 @click.option("--scale", metavar="LOW-HIGH", help="The range of your own ratings, such as 1-5.")
 @click.option("--photo-column", help="The column that names each photo; on Photo.net, id or index.")
 @click.option("--label-column", help="The column of labels, or a histogram's columns with commas.")
@@ -61,7 +67,7 @@ def main() -> None:
 @click.option("--encoding", help="The table's encoding, if it is not UTF-8.")
 def build_shards(
     dataset: str,
-    root: Path | None,
+    root: Location | None,
     out: Path | None,
     views: tuple[str, ...] | None,
     settings: tuple[str, ...],
@@ -99,7 +105,7 @@ def build_shards(
 
 @main.command("run-stage")
 @click.argument("stage")
-@shards_option
+@click.option("--shards", type=PATH, required=True, help="The folder of shards.")
 @settings_option
 @device_option
 @scheduler_option
@@ -122,7 +128,7 @@ def run_stage(
 @main.command()
 @shards_option
 @json_option
-def status(shards: Path, as_json: bool) -> None:
+def status(shards: Location, as_json: bool) -> None:
     """Show what is fresh, stale and skipped."""
     from foveal.pipeline.report import show_status
     from foveal.runtime.terminal import show_json
@@ -139,7 +145,7 @@ def status(shards: Path, as_json: bool) -> None:
 @main.command()
 @shards_option
 @json_option
-def verify(shards: Path, as_json: bool) -> None:
+def verify(shards: Location, as_json: bool) -> None:
     """Check every byte, and mark bad tars for the next build to repair."""
     from foveal.runtime.terminal import show, show_json
     from foveal.shards import open_shards, verify
@@ -152,4 +158,33 @@ def verify(shards: Path, as_json: bool) -> None:
             show(f"{path}: {problem}")
         show(f"{checked - len(problems):,} of {checked:,} tars are sound.")
     if problems:
-        raise click.ClickException("Some tars are bad. Build again to repair them.")
+        mend = "Build again" if isinstance(shards, Path) else "Copy the store there again"
+        raise click.ClickException(f"Some tars are bad. {mend} to repair them.")
+
+
+@main.command()
+@shards_option
+@click.option("--views", callback=comma_separated, required=True, help="Such as enhanced,crop0.")
+@click.option("--out", type=PATH_OR_URL, required=True, help="The tars' folder or s3:// URL.")
+@click.option(
+    "--jpeg",
+    type=click.IntRange(1, 100),
+    is_flag=False,
+    flag_value=90,
+    metavar="[QUALITY]",
+    help="Pack pictures as JPEG, of quality 90 unless given. It erases part of what enhance adds.",
+)
+@click.option("--overwrite", is_flag=True, help="Replace a different pack in --out.")
+def pack(
+    shards: Location, views: tuple[str, ...], out: Location, jpeg: int | None, overwrite: bool
+) -> None:
+    """Join views and votes into WebDataset tars, by split, that need no Foveal."""
+    from foveal.runtime.terminal import show
+    from foveal.runtime.text import counted
+    from foveal.shards import open_shards, pack
+
+    store = open_shards(shards)
+    tars = pack.pack(store, views, out, jpeg_quality=jpeg, overwrite=overwrite)["tars"]
+    show(
+        f"Packed {counted(sum(tars.values()), 'photo')} into {counted(len(tars), 'tar')} in {out}."
+    )

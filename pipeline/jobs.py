@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from foveal.pipeline.planning import Originals
 from foveal.pipeline.stages import Stages
+from foveal.runtime.urls import Url
 from foveal.shards.recipe import INGEST
 from foveal.shards.shard import Shard
 
@@ -26,11 +27,14 @@ class Job:
         sizes = {name: stage.bytes_per_photo * len(ids) for name, stage in later.items()}
         if self.originals is None:
             return sizes
-        root, files = self.originals.root, self.originals.files
-        sample = [
-            self.stages.ingest.stored_size(root / files[photo]) for photo in ids[:SIZE_SAMPLE]
-        ]
+        sample = [self._stored_size(self.originals, photo) for photo in ids[:SIZE_SAMPLE]]
         return {INGEST: (sum(sample) // len(sample) + TAR_BYTES_PER_MEMBER) * len(ids), **sizes}
+
+    def _stored_size(self, originals: Originals, photo_id: str) -> int:
+        ingest, file = self.stages.ingest, originals.files[photo_id]
+        if isinstance(originals.root, Url):  # Its header would cost a request.
+            return min(originals.listed[file].size, ingest.reduced_size())
+        return ingest.stored_size(originals.root / file)
 
     def growth(self) -> int:
         """The same, less the tars that they replace."""

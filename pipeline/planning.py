@@ -3,14 +3,14 @@
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from foveal.pipeline.datasets import Dataset
 from foveal.pipeline.decoding import FORMATS
+from foveal.runtime.urls import Listed, Location
 from foveal.shards.manifest import ShardPlan
 from foveal.shards.recipe import digest
 from foveal.shards.splits import unit_hashes
@@ -23,18 +23,24 @@ SHARDS_TO_AIM_FOR = 64  # Enough to keep every worker busy on a small job.
 class Originals:
     """The user's files, by photo id."""
 
-    root: Path
+    root: Location
     files: Mapping[str, str]
+    listed: Mapping[str, Listed] = field(default_factory=dict)  # By file, in object storage.
 
     @classmethod
-    def of(cls, root: Path, dataset: Dataset) -> Self:
-        return cls(root.absolute(), dict(zip(dataset.labels.ids, dataset.files, strict=True)))
+    def of(cls, root: Location, dataset: Dataset) -> Self:
+        files = dict(zip(dataset.labels.ids, dataset.files, strict=True))
+        return cls(root.absolute(), files, dataset.listed)
 
     def only(self, ids: list[str]) -> "Originals":
-        return Originals(self.root, {photo_id: self.files[photo_id] for photo_id in ids})
+        files = {photo_id: self.files[photo_id] for photo_id in ids}
+        listed = {file: self.listed[file] for file in files.values() if file in self.listed}
+        return Originals(self.root, files, listed)
 
-    def stamp(self, photo_id: str) -> tuple[int, int, int] | None:
+    def stamp(self, photo_id: str) -> tuple[int | str, ...] | None:
         """Tells that a file may have changed, without reading it."""
+        if self.listed:
+            return self.listed[self.files[photo_id]]
         try:
             facts = os.stat(f"{self.root}/{self.files[photo_id]}")  # noqa: PTH116 - pathlib is slow
         except OSError:

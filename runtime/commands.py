@@ -8,9 +8,30 @@ import click
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import printable
+from foveal.runtime.urls import Url, locate, on_disk, without_credentials
 
 OUT_OF_MEMORY = "Out of memory. Free some, lower any --batch-size, or choose another --device."
-PATH = click.Path(path_type=Path)
+
+
+class LocationType(click.Path):
+    """A path or, if `remote`, a URL too. `Path` alone would make a folder called `s3:` of one."""
+
+    def __init__(self, *, remote: bool) -> None:
+        super().__init__(path_type=Path)
+        self.remote = remote
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            location = locate(value)
+            if self.remote and isinstance(location, Url):
+                return location
+            return super().convert(on_disk(location), param, ctx)
+        except FovealError as error:
+            self.fail(str(error), param, ctx)
+
+
+PATH = LocationType(remote=False)
+PATH_OR_URL = LocationType(remote=True)
 
 
 class Commands(click.Group):
@@ -24,7 +45,8 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            raise click.UsageError(printable(" ".join(error.format_message().split()))) from None
+            message = without_credentials(" ".join(error.format_message().split()))
+            raise click.UsageError(printable(message)) from None
         except BrokenPipeError:
             raise  # click ends quietly when `head` stops reading.
         except (FovealError, OSError) as error:
@@ -53,7 +75,9 @@ def _checked_device(ctx: click.Context, _option: object, name: str) -> str:
     return name
 
 
-shards_option = click.option("--shards", type=PATH, required=True, help="The folder of shards.")
+shards_option = click.option(
+    "--shards", type=PATH_OR_URL, required=True, help="The folder of shards, or its s3:// URL."
+)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device_option = click.option(

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import as_csv
+from foveal.runtime.urls import Location, Url
 
 PARTIAL_SUFFIX = ".foveal-partial"
 LOCK_NAME = ".lock"
@@ -36,6 +38,21 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         ) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_file(location: Location) -> Iterator[BinaryIO]:
+    """`atomic_write`, in object storage too."""
+    if not isinstance(location, Url):
+        with atomic_write(location) as file:
+            yield file
+        return
+    # Not fsspec's own file, which on an error uploads what it has so far.
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, location.name)
+        with atomic_write(path) as file:
+            yield file
+        location.upload(path)
 
 
 def write_if_changed(path: Path, content: bytes) -> None:
@@ -65,16 +82,26 @@ def check_may_write(path: Path, overwrite: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def check_folder_is_ours(folder: Path, marker: str) -> None:
-    """Refuse an output folder that holds files, unless `marker` shows that Foveal made it."""
-    if not folder.exists() or (folder / marker).exists():
-        return
+def names_in(folder: Location) -> list[str]:
+    """The files and folders in an output folder, which need not exist yet."""
+    if isinstance(folder, Url):
+        return sorted({name.partition("/")[0] for name in folder.objects()})
+    if not folder.exists():
+        return []
     if not folder.is_dir():
         raise FovealError(f"{folder} is a file. Give --out a new or empty folder.")
-    for entry in folder.iterdir():
-        if entry.name not in (LOCK_NAME, ".DS_Store") and entry.suffix != PARTIAL_SUFFIX:
+    return [entry.name for entry in folder.iterdir()]
+
+
+def check_folder_is_ours(folder: Location, marker: str) -> None:
+    """Refuse an output folder that holds files, unless `marker` shows that Foveal made it."""
+    names = names_in(folder)
+    if marker in names:
+        return
+    for name in names:
+        if name not in (LOCK_NAME, ".DS_Store") and not name.endswith(PARTIAL_SUFFIX):
             raise FovealError(
-                f"{folder} already holds other files, such as {entry.name}. "
+                f"{folder} already holds other files, such as {name}. "
                 "Give --out a new or empty folder."
             )
 

@@ -59,6 +59,15 @@ class Labels:
     def has_votes(self) -> NDArray[np.bool_]:
         return self.votes.sum(axis=1) > 0
 
+    def row(self, row: int) -> dict[str, Any]:
+        """`votes` is None where the source has no histogram, and `score` where it has no label."""
+        return {
+            "id": self.ids[row],
+            "split": self.splits[row],
+            "votes": self.votes[row].copy() if self.votes[row].any() else None,
+            "score": None if np.isnan(self.scores[row]) else float(self.scores[row]),
+        }
+
     def take(self, rows: Sequence[int] | Rows) -> "Labels":
         return Labels(
             [self.ids[row] for row in rows],

@@ -6,11 +6,12 @@ import numpy as np
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import command
-from foveal.shards.codec import Array, decode
+from foveal.runtime.urls import Url
+from foveal.shards.codec import Array, Member, decode
 from foveal.shards.labels import Labels, Rows
 from foveal.shards.recipe import INGEST, PHOTO, Recipe
 from foveal.shards.shard import Shard, State
-from foveal.shards.tars import damaged
+from foveal.shards.tars import TarReader, damaged
 
 SHARDS_PER_WINDOW = 16
 FINISH_THE_BUILD = "Run its `pipeline build-shards` command again."
@@ -45,10 +46,18 @@ class Reader:
 
     def read(self, view: str, row: int) -> Array:
         """A view as an array. `photo` is the bytes of a file, in whichever format it came."""
-        shard = self._shard_of[row]
-        tar = self._tars[self._stages[view]][shard]
-        content = tar.read(view, row - self._starts[shard])
+        tar, position = self._find(view, row)
+        content = tar.read(view, position)
         return np.frombuffer(content, np.uint8) if view == PHOTO else decode(content)
+
+    def member(self, view: str, row: int) -> Member:
+        """A view as it is stored."""
+        tar, position = self._find(view, row)
+        return tar.member(view, position)
+
+    def _find(self, view: str, row: int) -> tuple[TarReader, int]:
+        shard = self._shard_of[row]
+        return self._tars[self._stages[view]][shard], row - self._starts[shard]
 
     def shuffled(self, rows: Rows, rng: np.random.Generator) -> Rows:
         """Each row once, in a random order that visits a few shards at a time to suit disks."""
@@ -58,6 +67,11 @@ class Reader:
 
 
 def _check_fresh(shard: Shard, stages: list[str]) -> None:
+    if isinstance(shard.folder, Url) and (lacking := shard.unfinished(stages)):
+        raise FovealError(
+            f"{shard.tar_path(lacking[0])} is {shard.state(lacking[0])}. Finish the store on a "
+            "disk, and copy it there again."
+        )
     if not shard.ingested():
         raise FovealError(f"{shard.tar_path(INGEST)} is unfinished or stale. {FINISH_THE_BUILD}")
     unfinished = {stage: shard.state(stage) for stage in shard.unfinished(stages)}

@@ -7,11 +7,14 @@ large store never parses the second, which says where each member lies.
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from zlib_ng.zlib_ng import crc32
 
 from foveal.runtime.files import atomic_write
 from foveal.shards.labels import Skip
+
+RECEIPT_SUFFIX = ".receipt"
 
 
 @dataclass(frozen=True)
@@ -43,17 +46,16 @@ def write_receipt(path: Path, receipt: Receipt, index_line: bytes) -> None:
         file.write(json.dumps(receipt, default=vars).encode() + b"\n" + index_line)
 
 
-def read_receipt(path: Path) -> Receipt | None:
-    """None if it is missing or unreadable: either way, nothing vouches for the tar."""
+def read_receipt(file: BinaryIO) -> Receipt | None:
+    """None if it is unreadable, and so vouches for nothing."""
     try:
-        with path.open("rb") as file:
-            fields = json.loads(file.readline())
+        fields = json.loads(file.readline())
         return Receipt(**{**fields, "skipped": [Skip(**skip) for skip in fields["skipped"]]})
-    except (FileNotFoundError, ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError):
         return None
 
 
-def read_index(path: Path, receipt: Receipt) -> Index | None:
+def read_index(file: BinaryIO, receipt: Receipt) -> Index | None:
     """None if the file no longer holds the index that `receipt` vouches for."""
-    line = path.read_bytes().partition(b"\n")[2]
+    line = file.read().partition(b"\n")[2]
     return Index(**json.loads(line)) if crc32(line) == receipt.index_checksum else None

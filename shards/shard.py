@@ -4,14 +4,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from pathlib import Path
 
 from zlib_ng.zlib_ng import crc32
 
-from foveal.runtime.files import atomic_write, inside
+from foveal.runtime.files import atomic_write
+from foveal.runtime.urls import Location, on_disk
+from foveal.shards.files import Files
 from foveal.shards.labels import Skip
 from foveal.shards.manifest import ShardPlan
-from foveal.shards.receipts import Index, Receipt, read_index, read_receipt, write_receipt
+from foveal.shards.receipts import (
+    RECEIPT_SUFFIX,
+    Index,
+    Receipt,
+    read_index,
+    read_receipt,
+    write_receipt,
+)
 from foveal.shards.recipe import INGEST, Recipe, digest
 from foveal.shards.tars import TarReader, TarWriter, damaged
 
@@ -34,19 +42,37 @@ class Draft:
 
 @dataclass(frozen=True)
 class Shard:
-    folder: Path
+    files: Files
     number: int
     plan: ShardPlan
     recipe: Recipe
 
-    def tar_path(self, stage: str) -> Path:
-        return inside(self.folder, f"{stage}/{self.number:05d}.tar")
+    @property
+    def folder(self) -> Location:
+        return self.files.folder
 
-    def receipt_path(self, stage: str) -> Path:
-        return inside(self.folder, f"{stage}/{self.number:05d}.receipt")
+    def tar_name(self, stage: str) -> str:
+        return f"{stage}/{self.number:05d}.tar"
+
+    def _receipt_name(self, stage: str) -> str:
+        return f"{stage}/{self.number:05d}{RECEIPT_SUFFIX}"
+
+    def tar_path(self, stage: str) -> Location:
+        return self.files.path(self.tar_name(stage))
+
+    def receipt_path(self, stage: str) -> Location:
+        return self.files.path(self._receipt_name(stage))
 
     def receipt(self, stage: str) -> Receipt | None:
-        return read_receipt(self.receipt_path(stage))
+        try:
+            with self.files.open(self._receipt_name(stage)) as file:
+                return read_receipt(file)
+        except FileNotFoundError:
+            return None
+
+    def vouched_index(self, stage: str, receipt: Receipt) -> Index | None:
+        with self.files.open(self._receipt_name(stage)) as file:
+            return read_index(file, receipt)
 
     def ingested(self) -> Receipt | None:
         """Ingest's receipt, if it is for today's plan and parameters."""
@@ -63,30 +89,30 @@ class Shard:
             return State.STALE
         if receipt.recipe != self.recipe.digests[stage]:
             return State.STALE
-        tar = self.tar_path(stage)
-        return (
-            State.FRESH if tar.is_file() and tar.stat().st_size == receipt.size else State.DAMAGED
-        )
+        whole = self.files.size(self.tar_name(stage)) == receipt.size
+        return State.FRESH if whole else State.DAMAGED
 
     def unfinished(self, stages: list[str]) -> list[str]:
         return [stage for stage in stages if self.state(stage) != State.FRESH]
 
     def index(self, stage: str) -> Index:
+        return self._current(stage)[1]
+
+    def reader(self, stage: str) -> TarReader:
+        return self.files.tar(self.tar_name(stage), *self._current(stage))
+
+    def _current(self, stage: str) -> tuple[Receipt, Index]:
         receipt = self.receipt(stage)
         # Checked again, in case another command has rebuilt the tar since the caller looked.
         current = receipt and receipt.recipe == self.recipe.digests[stage]
-        index = read_index(self.receipt_path(stage), receipt) if receipt and current else None
-        if index is None:
-            raise damaged(self.receipt_path(stage), "is damaged, or was rebuilt just now")
-        return index
-
-    def reader(self, stage: str) -> TarReader:
-        return TarReader(self.tar_path(stage), self.index(stage))
+        if receipt and current and (index := self.vouched_index(stage, receipt)):
+            return receipt, index
+        raise damaged(self.receipt_path(stage), "is damaged, or was rebuilt just now")
 
     @contextmanager
     def write(self, stage: str) -> Iterator[Draft]:
         """Replace a stage's tar. Whenever this is killed, no receipt vouches for a wrong one."""
-        path = self.tar_path(stage)
+        path = on_disk(self.tar_path(stage))
         path.parent.mkdir(exist_ok=True)
         with atomic_write(path) as file:
             draft = Draft(TarWriter(file, self.recipe.steps[stage].writes))
@@ -106,15 +132,15 @@ class Shard:
             sources=self.plan.sources if stage == INGEST else "",
             skipped=draft.skipped,
         )
-        write_receipt(self.receipt_path(stage), receipt, index_line)
+        write_receipt(on_disk(self.receipt_path(stage)), receipt, index_line)
 
     def drop_receipt(self, stage: str) -> None:
-        self.receipt_path(stage).unlink(missing_ok=True)
+        on_disk(self.receipt_path(stage)).unlink(missing_ok=True)
 
     def condemn(self, stage: str) -> None:
         """Make a bad tar count as unfinished."""
-        path, receipt = self.receipt_path(stage), self.receipt(stage)
-        if stage == INGEST and receipt and (index := read_index(path, receipt)):
+        path, receipt = on_disk(self.receipt_path(stage)), self.receipt(stage)
+        if stage == INGEST and receipt and (index := self.vouched_index(stage, receipt)):
             # It also lists the shard's photos, without which no sound view could be read.
             write_receipt(path, replace(receipt, size=0), index.to_json())
         else:
@@ -123,4 +149,4 @@ class Shard:
     def delete(self) -> None:
         for stage in self.recipe.steps:
             self.drop_receipt(stage)
-            self.tar_path(stage).unlink(missing_ok=True)
+            on_disk(self.tar_path(stage)).unlink(missing_ok=True)

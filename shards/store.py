@@ -4,13 +4,12 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, TypeVar
-
-import numpy as np
 
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.files import inside, write_if_changed
+from foveal.runtime.urls import Location, Url, locate, on_disk
+from foveal.shards.files import Files, LocalFiles, RemoteFiles
 from foveal.shards.labels import Labels
 from foveal.shards.manifest import Manifest
 from foveal.shards.reader import Reader
@@ -25,13 +24,18 @@ Parsed = TypeVar("Parsed")
 
 @dataclass(frozen=True)
 class Store:
-    folder: Path
+    folder: Location
     manifest: Manifest
+    remote: RemoteFiles | None = None  # Given when the folder is in object storage.
+
+    @property
+    def files(self) -> Files:
+        return self.remote or LocalFiles(on_disk(self.folder))
 
     @cached_property
     def every_shard(self) -> list[Shard]:
         plans = enumerate(self.manifest.plan)
-        return [Shard(self.folder, number, plan, self.manifest.recipe) for number, plan in plans]
+        return [Shard(self.files, number, plan, self.manifest.recipe) for number, plan in plans]
 
     @property
     def shards(self) -> list[Shard]:
@@ -39,13 +43,14 @@ class Store:
         return [shard for shard in self.every_shard if shard.plan.ids]
 
     def save(self, labels: Labels | None = None) -> None:
-        write_if_changed(inside(self.folder, MANIFEST_NAME), self.manifest.to_json())
+        folder = on_disk(self.folder)
+        write_if_changed(inside(folder, MANIFEST_NAME), self.manifest.to_json())
         if labels is not None:
-            write_if_changed(inside(self.folder, LABELS_NAME), labels.to_json())
+            write_if_changed(inside(folder, LABELS_NAME), labels.to_json())
 
     def labels(self) -> Labels:
         """Of every planned photo, including any that ingest went on to skip."""
-        return _parse(self.folder, LABELS_NAME, Labels.from_json)
+        return _parse(self.files, LABELS_NAME, Labels.from_json)
 
     def reader(self, views: Sequence[str]) -> Reader:
         """Random access to these views, which must be fresh in every shard."""
@@ -61,31 +66,28 @@ class Store:
         reader = self.reader(views)
         labels = reader.labels
         return (
-            {
-                "id": labels.ids[row],
-                "split": labels.splits[row],
-                "votes": labels.votes[row].copy() if labels.votes[row].any() else None,
-                "score": None if np.isnan(labels.scores[row]) else float(labels.scores[row]),
-                **{view: reader.read(view, row) for view in views},
-            }
+            labels.row(row) | {view: reader.read(view, row) for view in views}
             for row in range(len(labels))
             if split in (None, labels.splits[row])
         )
 
 
-def open_shards(folder: str | os.PathLike[str]) -> Store:
-    """Open a folder that `pipeline build-shards` made."""
-    folder = Path(folder)
-    if not (folder / MANIFEST_NAME).is_file():
-        problem = f"has no {MANIFEST_NAME}" if folder.exists() else "does not exist"
-        raise FovealError(f"{folder} {problem}. Give a folder that `pipeline build-shards` made.")
-    manifest = _parse(folder, MANIFEST_NAME, lambda content: Manifest.from_json(content, folder))
-    return Store(folder, manifest)
+def open_shards(folder: str | os.PathLike[str] | Url) -> Store:
+    """Open a folder that `pipeline build-shards` made, or the `s3://` URL of a copy of one."""
+    location = locate(folder)
+    remote = RemoteFiles(location) if isinstance(location, Url) else None
+    files = remote or LocalFiles(on_disk(location))
+    if files.size(MANIFEST_NAME) is None:
+        problem = f"has no {MANIFEST_NAME}" if files.exist() else "does not exist"
+        raise FovealError(f"{location} {problem}. Give a folder that `pipeline build-shards` made.")
+    manifest = _parse(files, MANIFEST_NAME, lambda content: Manifest.from_json(content, location))
+    return Store(location, manifest, remote)
 
 
-def _parse(folder: Path, name: str, parse: Callable[[bytes], Parsed]) -> Parsed:
-    path = inside(folder, name)
+def _parse(files: Files, name: str, parse: Callable[[bytes], Parsed]) -> Parsed:
     try:
-        return parse(path.read_bytes())
+        with files.open(name) as file:
+            return parse(file.read())
     except (ValueError, TypeError, KeyError, AttributeError, FileNotFoundError) as error:
+        path = files.path(name)
         raise FovealError(f"{path} is damaged or is not Foveal's: {error!r}.") from error

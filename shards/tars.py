@@ -1,5 +1,6 @@
 """Writes WebDataset tars byte for byte the same each time, and reads members back by offset."""
 
+import io
 import tarfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,10 +11,9 @@ from zlib_ng.zlib_ng import crc32
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import command
+from foveal.runtime.urls import Location, Url
 from foveal.shards.codec import Member, tar_key
 from foveal.shards.receipts import Index
-
-READ_CHUNK = 1 << 22
 
 
 def _padding(size: int) -> int:
@@ -36,12 +36,17 @@ class TarWriter:
         key = tar_key(photo_id)
         for view, places in self.index.members.items():
             extension, content = members[view]
-            info = tarfile.TarInfo(f"{key}.{view}.{extension}")
-            info.size = len(content)
-            header = info.tobuf(tarfile.PAX_FORMAT)
-            blocks = b"".join((header, content, bytes(_padding(len(content)))))
-            places.append((self.size, len(header), len(content), crc32(blocks)))
-            self._write(blocks)
+            places.append(self.write_member(f"{key}.{view}.{extension}", content))
+
+    def write_member(self, name: str, content: bytes) -> tuple[int, int, int, int]:
+        """Gives its entry for an index."""
+        info = tarfile.TarInfo(name)
+        info.size = len(content)
+        header = info.tobuf(tarfile.PAX_FORMAT)
+        blocks = b"".join((header, content, bytes(_padding(len(content)))))
+        place = self.size, len(header), len(content), crc32(blocks)
+        self._write(blocks)
+        return place
 
     def finish(self) -> None:
         self._write(bytes(2 * tarfile.BLOCKSIZE))
@@ -60,6 +65,18 @@ class TarReader:
         self._places = {view: np.array(places, np.int64) for view, places in index.members.items()}
 
     def read(self, view: str, position: int) -> bytes:
+        _, header_size, size, _ = self._places[view][position].tolist()
+        return self.blocks(view, position)[header_size : header_size + size]
+
+    def member(self, view: str, position: int) -> Member:
+        """With its extension, which only its header holds."""
+        blocks = self.blocks(view, position)
+        with tarfile.TarFile(fileobj=io.BytesIO(blocks)) as tar:
+            info = next(iter(tar))
+        return Member(info.name.rpartition(".")[2], blocks[info.offset_data :][: info.size])
+
+    def blocks(self, view: str, position: int) -> bytes:
+        """A member's header, content and padding, checked against the index."""
         offset, header_size, size, checksum = self._places[view][position].tolist()
         try:
             with self.path.open("rb") as file:
@@ -69,17 +86,10 @@ class TarReader:
             raise damaged(self.path, "is missing") from None
         if crc32(blocks) != checksum:
             raise damaged(self.path, "is damaged, or was rebuilt while it was being read")
-        return blocks[header_size : header_size + size]
+        return blocks
 
 
-def file_checksum(path: Path) -> int:
-    checksum = 0
-    with path.open("rb") as file:
-        while chunk := file.read(READ_CHUNK):
-            checksum = crc32(chunk, checksum)
-    return checksum
-
-
-def damaged(path: Path, problem: str) -> FovealError:
-    verify = command("pipeline", "verify", "--shards", path.parents[1])
-    return FovealError(f"{path} {problem}. Run `{verify}`, then build again.")
+def damaged(path: Location, problem: str) -> FovealError:
+    verify = command("pipeline", "verify", "--shards", path.parent.parent)
+    mend = "copy the bad tars there again" if isinstance(path, Url) else "build again"
+    return FovealError(f"{path} {problem}. Run `{verify}`, then {mend}.")

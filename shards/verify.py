@@ -1,35 +1,38 @@
 """Checks every byte of a store against its receipts."""
 
+from zlib_ng.zlib_ng import crc32
+
 from foveal.runtime.files import exclusive
 from foveal.runtime.terminal import progress
 from foveal.runtime.threads import core_count, map_ahead
-from foveal.shards.receipts import read_index
+from foveal.runtime.urls import Url
 from foveal.shards.shard import Shard
 from foveal.shards.store import Store
-from foveal.shards.tars import file_checksum
 
 
 def verify(store: Store) -> tuple[int, dict[str, str]]:
     """Count the tars, and say what is wrong with each bad one.
 
-    No receipt vouches for a bad tar afterwards, so the next build makes it again.
+    No receipt vouches for a bad tar afterwards, so the next build makes it again. A store in
+    object storage is only read.
     """
     store.labels()
     tars = [(shard, stage) for stage in store.manifest.requested for shard in store.shards]
     threads = min(8, core_count())
-    suspects = []
     with progress("Verifying", len(tars)) as advance:
-        for tar, problem in zip(
-            tars, map_ahead(lambda tar: _problem(*tar), tars, threads, threads), strict=True
-        ):
+        suspects = []
+        found = map_ahead(lambda tar: _problem(*tar), tars, threads, threads)
+        for (shard, stage), problem in zip(tars, found, strict=True):
             if problem:
-                suspects.append(tar)
+                suspects.append((shard, stage, problem))
             advance(1)
+    if isinstance(store.folder, Url):
+        return len(tars), {str(shard.tar_path(stage)): text for shard, stage, text in suspects}
 
     problems = {}
     if suspects:  # Only now is the lock needed, so a sound store can be read-only.
         with exclusive(store.folder):
-            for shard, stage in suspects:
+            for shard, stage, _ in suspects:
                 if problem := _problem(shard, stage):
                     problems[str(shard.tar_path(stage))] = problem
                     shard.condemn(stage)
@@ -37,13 +40,20 @@ def verify(store: Store) -> tuple[int, dict[str, str]]:
 
 
 def _problem(shard: Shard, stage: str) -> str | None:
-    tar, receipt = shard.tar_path(stage), shard.receipt(stage)
-    if not tar.is_file():
+    size, receipt = shard.files.size(shard.tar_name(stage)), shard.receipt(stage)
+    if size is None:
         return "missing"
-    if receipt is None or read_index(shard.receipt_path(stage), receipt) is None:
+    if receipt is None or shard.vouched_index(stage, receipt) is None:
         return "no valid receipt"
-    if tar.stat().st_size < receipt.size:
+    if size < receipt.size:
         return "cut short"
-    if tar.stat().st_size > receipt.size or file_checksum(tar) != receipt.checksum:
+    if size > receipt.size or _checksum(shard, stage) != receipt.checksum:
         return "altered"
     return None
+
+
+def _checksum(shard: Shard, stage: str) -> int:
+    checksum = 0
+    for chunk in shard.files.chunks(shard.tar_name(stage)):
+        checksum = crc32(chunk, checksum)
+    return checksum

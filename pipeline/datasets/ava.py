@@ -1,7 +1,6 @@
 """AVA: ten counts of votes for each photo, and an official list of test photos."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from foveal.pipeline.datasets.columns import fixed_histogram_columns, photo_column
 from foveal.pipeline.datasets.dataset import Dataset, Source
@@ -11,12 +10,12 @@ from foveal.pipeline.datasets.listing import (
     Listing,
     find_file,
     find_labels,
-    list_files,
     photos_by_stem,
 )
 from foveal.pipeline.datasets.split_column import COLUMN_PROTOCOL, find_split_column, read_splits
 from foveal.pipeline.datasets.table import Table, plain, read_table
 from foveal.runtime.errors import FovealError
+from foveal.runtime.urls import Location, file_size
 from foveal.shards.labels import Scale
 from foveal.shards.splits import hash_splits
 
@@ -32,8 +31,7 @@ TEST_SHARE = 0.078
 VAL_SHARE = 0.05  # Of the photos that are not for testing.
 
 
-def read_ava(source: Source) -> Dataset:
-    listing = list_files(source.root)
+def read_ava(source: Source, listing: Listing) -> Dataset:
     table = read_table(source.labels or find_labels(source.root, listing, "AVA.txt"), source)
     if not table.has_header and (header := BARE_HEADERS.get(len(table.header))):
         table = replace(table, header=header, has_header=True)
@@ -87,12 +85,13 @@ def _split(ledger: Ledger, source: Source, listing: Listing) -> tuple[list[str],
     return splits, protocol
 
 
-def _find_test_list(root: Path, listing: Listing, labels_folder: Path) -> Path | None:
+def _find_test_list(root: Location, listing: Listing, labels_folder: Location) -> Location | None:
     beside = (labels_folder / TEST_LIST, labels_folder / "aesthetics_image_lists" / TEST_LIST)
-    return find_file(root, listing, TEST_LIST) or next(filter(Path.is_file, beside), None)
+    present = (path for path in beside if file_size(path) is not None)
+    return find_file(root, listing, TEST_LIST) or next(present, None)
 
 
-def _read_test_list(path: Path, encoding: str | None) -> set[str]:
+def _read_test_list(path: Location, encoding: str | None) -> set[str]:
     ids = numeric_ids([line.strip() for line in read_text(path, encoding).split("\n")])
     for line, photo_id in enumerate(ids, 1):
         if photo_id and not photo_id.isdigit():

@@ -1,8 +1,9 @@
 """What a reader is given, and what it gives back."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
+from foveal.runtime.urls import Listed, Location
 from foveal.shards.labels import Labels, Scale, Skip
 
 
@@ -11,15 +12,15 @@ class Source:
     """A data set as the user named it. The options after `labels` settle ambiguous tables."""
 
     dataset: str
-    root: Path
-    labels: Path | None = None
+    root: Location
+    labels: Location | None = None
     scale: str | None = None
     decimal: str | None = None
     photo_column: str | None = None
     label_column: str | None = None
     split_column: str | None = None
     encoding: str | None = None
-    test_list: Path | None = None
+    test_list: Location | None = None
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,4 @@ class Dataset:
     skipped: list[Skip]
     protocol: str
     notes: list[str]
+    listed: Mapping[str, Listed] = field(default_factory=dict)  # By file, in object storage.

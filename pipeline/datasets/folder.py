@@ -1,19 +1,18 @@
 """A user's own photos, with histograms of votes, scores, good/bad labels or no labels."""
 
-from pathlib import Path
-
 import numpy as np
 
 from foveal.pipeline.datasets import columns, scales
 from foveal.pipeline.datasets.dataset import Dataset, Source
 from foveal.pipeline.datasets.ledger import Ledger
-from foveal.pipeline.datasets.listing import is_photo, list_files
+from foveal.pipeline.datasets.listing import Listing, is_photo
 from foveal.pipeline.datasets.numbers import BLANKS, is_number, read_numbers
 from foveal.pipeline.datasets.paths import match_paths, photo_id
 from foveal.pipeline.datasets.split_column import COLUMN_PROTOCOL, find_split_column, read_splits
 from foveal.pipeline.datasets.table import Table, read_table
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import first_few
+from foveal.runtime.urls import Location
 from foveal.shards.labels import Floats, Labels, Scale, Skip
 from foveal.shards.splits import SPLITS, hash_splits
 
@@ -23,8 +22,7 @@ HASH_PROTOCOL = "hash of the id, 80/10/10"
 LEAST_SPREAD = 1e-9
 
 
-def read_folder(source: Source) -> Dataset:
-    listing = list_files(source.root)
+def read_folder(source: Source, listing: Listing) -> Dataset:
     files = [prefix + name for prefix, names in listing.items() for name in names]
     if source.labels:
         return _read_labelled(source, source.labels, files, [])
@@ -51,7 +49,7 @@ def _is_obvious_table(name: str) -> bool:
     return suffix in ("csv", "tsv", "xlsx", "xls", "ods") and not name.startswith("~$")
 
 
-def _read_unlabelled(root: Path, files: list[str], note: str) -> Dataset:
+def _read_unlabelled(root: Location, files: list[str], note: str) -> Dataset:
     photos: dict[str, str] = {}
     skipped = []
     for file in filter(is_photo, files):
@@ -65,7 +63,7 @@ def _read_unlabelled(root: Path, files: list[str], note: str) -> Dataset:
     return Dataset(Scale("none", ()), labels, list(photos.values()), skipped, HASH_PROTOCOL, [note])
 
 
-def _read_labelled(source: Source, path: Path, files: list[str], notes: list[str]) -> Dataset:
+def _read_labelled(source: Source, path: Location, files: list[str], notes: list[str]) -> Dataset:
     given = scales.parse_range(source.scale) if source.scale else None
     table = read_table(path, source)
     photo = columns.photo_column(table, source.photo_column)

@@ -8,10 +8,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.urls import Location, file_size
 
 MAX_BYTES = 512 * 2**20
 SAMPLE_ROWS = 50
@@ -21,10 +21,9 @@ SEPARATORS = "\t;,|"
 NumberedRows = Iterator[tuple[int, list[str]]]
 
 
-def read_text(path: Path, encoding: str | None) -> str:
-    _check_file(path)
+def read_text(path: Location, encoding: str | None) -> str:
     try:
-        return path.read_text(encoding or "utf-8").removeprefix("\ufeff")
+        return io.TextIOWrapper(_load(path), encoding or "utf-8").read().removeprefix("\ufeff")
     except LookupError:
         raise FovealError(f"Unknown --encoding {encoding!r}. Try cp1252 or utf-16.") from None
     except UnicodeError as error:
@@ -49,7 +48,7 @@ def find_separator(text: str) -> str:
     return best if longest_run(best) >= min(2, len(lines)) else " "
 
 
-def text_rows(path: Path, text: str, separator: str) -> NumberedRows:
+def text_rows(path: Location, text: str, separator: str) -> NumberedRows:
     lines: Iterator[str] = io.StringIO(text)
     if separator == " ":
         lines = map(str.strip, lines)
@@ -66,7 +65,7 @@ def text_rows(path: Path, text: str, separator: str) -> NumberedRows:
         ) from None
 
 
-def json_rows(path: Path, text: str) -> NumberedRows:
+def json_rows(path: Location, text: str) -> NumberedRows:
     """A header, then a row for each object. A list under `key` becomes `key_1`, `key_2`, ..."""
     try:
         items = json.loads(text, parse_float=str)
@@ -88,13 +87,12 @@ def json_rows(path: Path, text: str) -> NumberedRows:
         yield number, row
 
 
-def excel_rows(path: Path, is_about_photos: Callable[[str], bool]) -> NumberedRows:
+def excel_rows(path: Location, is_about_photos: Callable[[str], bool]) -> NumberedRows:
     """The only sheet with data, or the only one with a cell about photos near its top."""
     import openpyxl  # Slow to import, and most tables are text.
 
-    _check_file(path)
     try:
-        with path.open("rb") as file:
+        with _load(path) as file:
             _check_size(path, sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
             book: Any = openpyxl.load_workbook(file, read_only=True, data_only=True)
             for sheet in book.worksheets:
@@ -120,13 +118,14 @@ def _cell(value: object) -> str:
     return "" if value is None else str(value)
 
 
-def _check_file(path: Path) -> None:
-    if not path.is_file():
+def _load(path: Location) -> io.BytesIO:
+    if (size := file_size(path)) is None:
         raise FovealError(f"There is no file {path}. Check the path.")
-    _check_size(path, path.stat().st_size)
+    _check_size(path, size)
+    return io.BytesIO(path.read_bytes())
 
 
-def _check_size(path: Path, size: int) -> None:
+def _check_size(path: Location, size: int) -> None:
     if size > MAX_BYTES:
         raise FovealError(
             f"{path} holds {size / 2**20:,.0f} MiB, and the limit for a label file is "

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Sequence
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from foveal.pipeline.datasets.numbers import read_numbers
 from foveal.pipeline.datasets.table import Table
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import counted, first_few
+from foveal.runtime.urls import Location
 from foveal.shards.labels import Floats, Labels, Scale, Skip
 
 Mask = NDArray[np.bool_]
@@ -45,7 +45,7 @@ class Ledger:
         self.table = self.table.take(np.flatnonzero(~mask))
         self.scores, self.votes = self.scores[~mask], self.votes[~mask]
 
-    def skip_missing(self, root: Path, photos: Collection[str], suffix: str = "") -> None:
+    def skip_missing(self, root: Location, photos: Collection[str], suffix: str = "") -> None:
         """Do this first, so that a row of units or totals is never read as a label."""
         if not any(self.files):
             raise FovealError(

@@ -1,11 +1,12 @@
 """Lists the files under a root, reading each folder once."""
 
 import os
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.urls import Location
 
 PHOTO_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp"),
@@ -22,8 +23,16 @@ def is_photo(name: str) -> bool:
     return name.lower().endswith(PHOTO_SUFFIXES)
 
 
-def list_files(root: Path) -> Listing:
-    return dict(walk(root))
+def list_objects(paths: Iterable[str]) -> Listing:
+    """What `walk` would give for a folder of these files."""
+    folders: Listing = defaultdict(list, {"": []})
+    for path in sorted(paths):
+        *parents, name = path.split("/")
+        if "/." not in f"/{path}" and not any(parent in SYSTEM_FOLDERS for parent in parents):
+            folders[path.removesuffix(name)].append(name)
+    runs = tuple(prefix for prefix, names in folders.items() if _is_run(prefix, names))
+    prefixes = sorted(folders, key=lambda prefix: (prefix.count("/"), prefix.split("/")))
+    return {prefix: folders[prefix] for prefix in prefixes if not prefix.startswith(runs)}
 
 
 def walk(
@@ -49,23 +58,23 @@ def walk(
                 raise
             unreadable(root / prefix)
             continue
-        if prefix and RUN_MARKERS.issubset(names):
+        if _is_run(prefix, names):
             continue
         yield prefix, names
         for name in subfolders:
             (links if (folder / name).is_symlink() else folders).append(f"{prefix}{name}/")
 
 
-def find_file(root: Path, listing: Listing, name: str) -> Path | None:
+def find_file(root: Location, listing: Listing, name: str) -> Location | None:
     """The shallowest file of this name, as it is given or in lower case."""
     for prefix, names in listing.items():
         for spelling in (name, name.lower()):
             if spelling in names:
-                return root / prefix / spelling
+                return root / f"{prefix}{spelling}"
     return None
 
 
-def find_labels(root: Path, listing: Listing, name: str) -> Path:
+def find_labels(root: Location, listing: Listing, name: str) -> Location:
     if path := find_file(root, listing, name):
         return path
     raise FovealError(f"There is no {name} under {root}. Put it there, or give --labels FILE.")
@@ -85,6 +94,10 @@ def photos_by_stem(listing: Listing, folder_names: tuple[str, ...]) -> dict[str,
         if photos:
             break
     return photos
+
+
+def _is_run(prefix: str, names: list[str]) -> bool:
+    return bool(prefix) and RUN_MARKERS.issubset(names)
 
 
 def _scan(folder: Path) -> tuple[list[str], list[str]]:

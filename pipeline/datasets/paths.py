@@ -6,13 +6,13 @@ Cells are only ever looked up in the root's listing, so none can lead outside it
 import posixpath
 import re
 from collections import defaultdict
-from pathlib import Path
 from unicodedata import normalize
 
 from foveal.pipeline.datasets.ledger import Ledger
 from foveal.pipeline.datasets.listing import is_photo
 from foveal.pipeline.datasets.table import Table
 from foveal.runtime.text import counted
+from foveal.runtime.urls import Location, Url
 
 OUTSIDE = re.compile(r"/|\.\./|[A-Za-z]:/")
 
@@ -22,7 +22,7 @@ def photo_id(file: str) -> str:
     return normalize("NFC", file)
 
 
-def match_paths(table: Table, column: int, root: Path, files: list[str]) -> Ledger:
+def match_paths(table: Table, column: int, root: Location, files: list[str]) -> Ledger:
     """A ledger of the rows whose photo is there."""
     cells = table.column(column)
     exact = {photo_id(file): file for file in files} | {file: file for file in files}
@@ -55,9 +55,11 @@ def match_paths(table: Table, column: int, root: Path, files: list[str]) -> Ledg
     return ledger
 
 
-def _tidy(cell: str, root: Path) -> str:
+def _tidy(cell: str, root: Location) -> str:
+    if isinstance(root, Url):
+        cell = cell.removeprefix(f"{root}/")
     name = posixpath.normpath(photo_id(cell).replace("\\", "/")) if cell else ""
-    return name.removeprefix(f"{root.absolute().as_posix()}/") if name[:1] == "/" else name
+    return name.removeprefix(f"{root.absolute()}/") if name[:1] == "/" else name
 
 
 def _loose_matches(names: set[str], photos: set[str], root_name: str) -> dict[str, list[str]]:

@@ -7,7 +7,7 @@ import numpy as np
 from foveal.pipeline.datasets.columns import fixed_histogram_columns, named_column, photo_column
 from foveal.pipeline.datasets.dataset import Dataset, Source
 from foveal.pipeline.datasets.ledger import Ledger, numeric_ids
-from foveal.pipeline.datasets.listing import find_labels, list_files, photos_by_stem
+from foveal.pipeline.datasets.listing import Listing, find_labels, photos_by_stem
 from foveal.pipeline.datasets.numbers import read_numbers
 from foveal.pipeline.datasets.split_column import COLUMN_PROTOCOL, find_split_column, read_splits
 from foveal.pipeline.datasets.table import Table, plain, read_table
@@ -20,8 +20,7 @@ BARE_HEADER = ["index", "id", "n", "mean", "spread", *(f"vote_{rating}" for rati
 NO_HISTOGRAM = -1
 
 
-def read_photonet(source: Source) -> Dataset:
-    listing = list_files(source.root)
+def read_photonet(source: Source, listing: Listing) -> Dataset:
     path = source.labels or find_labels(source.root, listing, "photonet_dataset.txt")
     table = read_table(path, source)
     if not table.has_header and len(table.header) == len(BARE_HEADER):

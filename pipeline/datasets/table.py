@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from foveal.pipeline.datasets import formats
 from foveal.pipeline.datasets.dataset import Source
 from foveal.pipeline.datasets.listing import is_photo
 from foveal.runtime.errors import FovealError
+from foveal.runtime.urls import Location
 from foveal.shards.labels import Rows
 
 MAX_CELLS = 60_000_000
@@ -28,7 +28,7 @@ NUMBER = re.compile(r"[-+]?\d[\d.,]*")
 class Table:
     """`rows` picks the rows of `cells` and `lines` that are in use, so `take` copies no text."""
 
-    path: Path
+    path: Location
     header: list[str]
     has_header: bool
     separator: str | None
@@ -66,7 +66,7 @@ def plain(heading: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower()))
 
 
-def read_table(path: Path, source: Source) -> Table:
+def read_table(path: Location, source: Source) -> Table:
     rows, separator = _open_rows(path, source.encoding)
     rows = (numbered for numbered in rows if "".join(numbered[1]).strip())
     top = list(islice(rows, formats.SAMPLE_ROWS))
@@ -95,7 +95,7 @@ def read_table(path: Path, source: Source) -> Table:
     return Table(path, names, bool(header), separator, grid, lines, np.arange(len(lines)))
 
 
-def _open_rows(path: Path, encoding: str | None) -> tuple[formats.NumberedRows, str | None]:
+def _open_rows(path: Location, encoding: str | None) -> tuple[formats.NumberedRows, str | None]:
     suffix = path.suffix.lower()
     if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".jsonl"):
         raise FovealError(f"Foveal does not read {suffix} files. Save {path} as 'CSV UTF-8'.")

@@ -21,6 +21,7 @@ from foveal.pipeline.decoding import (
     to_srgb,
 )
 from foveal.pipeline.stages.base import SIDE, require
+from foveal.runtime.urls import Location, Url
 from foveal.shards.codec import Member, encode
 from foveal.shards.recipe import PHOTO
 
@@ -76,11 +77,11 @@ class Ingest:
             image = image.resize((width, height), Image.Resampling.LANCZOS)
         return Photo(np.array(image))
 
-    def from_file(self, path: Path) -> Photo:
+    def from_file(self, path: Location) -> Photo:
         with _opened(path) as file:
             return self.from_image(open_image(file, self.working_size))
 
-    def for_storing(self, path: Path) -> tuple[Photo, Member]:
+    def for_storing(self, path: Location) -> tuple[Photo, Member]:
         """The photo, and the form in which it is stored: its own bytes, unless it was reduced."""
         with _opened(path) as file:
             image = open_image(file, self.working_size)
@@ -100,17 +101,22 @@ class Ingest:
             with _opened(path) as file:
                 width, height = read_header(file, PYTHON_HEADER_FORMATS).size
         except Rejected:
-            width, height = 4 * self.working_size, 3 * self.working_size
-        scale = self.working_size / max(width, height)
-        if scale >= 1:
+            return self.reduced_size()
+        if max(width, height) <= self.working_size:
             return path.stat().st_size
+        return self.reduced_size(width, height)
+
+    def reduced_size(self, width: int = 4, height: int = 3) -> int:
+        """About how many bytes a photo of this shape takes, once it is reduced."""
+        scale = self.working_size / max(width, height)
         return round(PNG_BYTES_PER_PIXEL * width * height * scale**2)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BinaryIO]:
+def _opened(path: Location) -> Iterator[BinaryIO]:
+    """A fault of object storage is not the photo's. It passes through, and stops the build."""
     try:
-        with path.open("rb") as file:
+        with io.BytesIO(path.read_bytes()) if isinstance(path, Url) else path.open("rb") as file:
             yield file
     except FileNotFoundError:
         raise Rejected("missing") from None

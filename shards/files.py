@@ -1,0 +1,91 @@
+"""How a store's files are read, from a disk or from object storage."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from foveal.runtime.files import inside
+from foveal.runtime.threads import map_ahead
+from foveal.runtime.urls import Url, file_size
+from foveal.shards.cache import CachedTarReader
+from foveal.shards.receipts import RECEIPT_SUFFIX, Index, Receipt
+from foveal.shards.tars import TarReader
+
+READ_CHUNK = 1 << 22
+REQUESTS_AT_ONCE = 10  # As many connections as botocore keeps.
+
+
+@dataclass(frozen=True)
+class LocalFiles:
+    folder: Path
+
+    def exist(self) -> bool:
+        return self.folder.exists()
+
+    def path(self, name: str) -> Path:
+        return inside(self.folder, name)
+
+    def size(self, name: str) -> int | None:
+        return file_size(self.path(name))
+
+    def open(self, name: str) -> BinaryIO:
+        return self.path(name).open("rb")
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        with self.open(name) as file:
+            while chunk := file.read(READ_CHUNK):
+                yield chunk
+
+    def tar(self, name: str, _receipt: Receipt, index: Index) -> TarReader:
+        return TarReader(self.path(name), index)
+
+
+class RemoteFiles:
+    """Only tars are cached. The receipts that name their copies always come from the bucket."""
+
+    def __init__(self, folder: Url) -> None:
+        self.folder = folder
+        self._objects = folder.objects()
+        self._receipts: dict[str, bytes] = {}
+
+    def exist(self) -> bool:
+        return bool(self._objects)
+
+    def path(self, name: str) -> Url:
+        return self.folder / name
+
+    def size(self, name: str) -> int | None:
+        return self._objects[name].size if name in self._objects else None
+
+    def open(self, name: str) -> BinaryIO:
+        if name not in self._objects:
+            raise FileNotFoundError(name)
+        if not name.endswith(RECEIPT_SUFFIX):
+            return io.BytesIO(self._read(name))
+        if name not in self._receipts:
+            self._fetch_receipts(stage=name.partition("/")[0])
+        return io.BytesIO(self._receipts[name])
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        return self.path(name).chunks()
+
+    def tar(self, name: str, receipt: Receipt, index: Index) -> TarReader:
+        return CachedTarReader(self.path(name), receipt, index)
+
+    def _read(self, name: str) -> bytes:
+        return self.path(name).read_bytes()
+
+    def _fetch_receipts(self, stage: str) -> None:
+        """Whoever wants one goes on to want the rest, and one at a time would take minutes."""
+        names = [
+            name
+            for name in self._objects
+            if name.startswith(f"{stage}/") and name.endswith(RECEIPT_SUFFIX)
+        ]
+        contents = map_ahead(self._read, names, REQUESTS_AT_ONCE, len(names))
+        self._receipts |= dict(zip(names, contents, strict=True))
+
+
+Files = LocalFiles | RemoteFiles
