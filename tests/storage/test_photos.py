@@ -99,7 +99,9 @@ def test_no_fault_of_the_server_is_blamed_on_a_photo(bucket, gateway, status):
         Ingest().for_storing(locate(bucket.url) / "0.jpg")
 
 
-@pytest.mark.parametrize("fault", ["signature", "locate credentials", "connect", "Invalid endpoint"])
+@pytest.mark.parametrize(
+    "fault", ["signature", "locate credentials", "connect", "Invalid endpoint"]
+)
 def test_no_access_gives_one_line_and_writes_nothing(bucket, monkeypatch, tmp_path, fault):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
