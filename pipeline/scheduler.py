@@ -19,6 +19,7 @@ from foveal.pipeline.workplace import Workplace
 from foveal.runtime.devices import find_devices
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import first_few
+from foveal.runtime.urls import on_disk
 from foveal.shards.store import MANIFEST_NAME
 
 MOST_DECODING_THREADS = 8
@@ -79,7 +80,7 @@ def _run_job(job: Job, device_name: str, release: str, out_of_reach: set[str]) -
 
 
 def _out_of_reach(job: Job) -> set[str]:
-    paths = [job.shard.folder / MANIFEST_NAME]
+    paths = [on_disk(job.shard.folder) / MANIFEST_NAME]
     if job.originals and isinstance(root := job.originals.root, Path):
         paths += [root / file for file in job.originals.files.values()]
     return {str(path) for path in paths if not os.access(path, os.R_OK)}

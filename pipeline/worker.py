@@ -21,10 +21,12 @@ from foveal.pipeline.stages.base import Stage
 from foveal.pipeline.stages.ingest import Photo
 from foveal.pipeline.workplace import Workplace
 from foveal.runtime.threads import in_batches, map_ahead
+from foveal.runtime.urls import Url
 from foveal.shards.codec import Array, Member, decode
 from foveal.shards.labels import Skip
 from foveal.shards.recipe import INGEST, PHOTO
 
+FETCHING_THREADS = 8  # Object storage is slow to answer, and answers many at once.
 # A worker with several threads builds several shards, and a GPU has room for one of its batches.
 _gpu_turn = Lock()
 
@@ -80,7 +82,8 @@ def _ingest(
             return Skip(photo_id, file, str(reason))
         return Sample(photo_id, photo.digest, photo, members={PHOTO: member})
 
-    for result in map_ahead(ingest, job.shard.plan.ids, place.threads, place.batch_size):
+    threads = max(place.threads, FETCHING_THREADS if isinstance(originals.root, Url) else 1)
+    for result in map_ahead(ingest, job.shard.plan.ids, threads, place.batch_size):
         if isinstance(result, Skip):
             skipped.append(result)
         else:

@@ -7,6 +7,7 @@ import click
 
 from foveal.runtime.commands import (
     PATH,
+    PATH_OR_URL,
     Commands,
     comma_separated,
     device_option,
@@ -14,6 +15,7 @@ from foveal.runtime.commands import (
     overwrite_option,
     shards_option,
 )
+from foveal.runtime.urls import Location
 from foveal.train.options import COUNT, SEED, protocol_options, schedule_options, split_option
 
 
@@ -64,7 +66,7 @@ def score(
 
 @main.command()
 @click.argument("paths", type=PATH, nargs=-1)
-@click.option("--shards", type=PATH, help="A folder of shards, in place of PATHS.")
+@click.option("--shards", type=PATH_OR_URL, help="A folder of shards, in place of PATHS.")
 @click.option("--run", type=PATH, help="Add this run's predictions.")
 @split_option
 @click.option("--count", type=COUNT, default=12, help="How many photos' views to show.")
@@ -73,7 +75,7 @@ def score(
 @device_option
 def preview(
     paths: tuple[Path, ...],
-    shards: Path | None,
+    shards: Location | None,
     run: Path | None,
     split: tuple[str, ...],
     count: int,
@@ -124,7 +126,7 @@ def export(run: Path, out: Path, overwrite: bool) -> None:
 @protocol_options
 @device_option
 def reproduce(
-    shards: Path,
+    shards: Location,
     out: Path,
     paper: str,
     backbone: str,

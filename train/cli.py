@@ -17,6 +17,7 @@ from foveal.runtime.commands import (
     overwrite_option,
     shards_option,
 )
+from foveal.runtime.urls import Location
 from foveal.train.options import SEED, protocol_options, schedule_options, split_option
 from foveal.train.settings import Settings
 
@@ -67,7 +68,7 @@ def main() -> None:
 )
 @_with_torchrun
 def run(
-    shards: Path,
+    shards: Location,
     out: Path | None,
     init: Path | None,
     device: str,
@@ -116,7 +117,7 @@ def run(
 @_with_torchrun
 def evaluate(
     run: Path,
-    shards: Path,
+    shards: Location,
     split: tuple[str, ...],
     predictions: Path | None,
     overwrite: bool,
@@ -150,7 +151,7 @@ def evaluate(
 @device_option
 @_with_torchrun
 def compare(
-    runs: tuple[Path, Path], shards: Path, split: tuple[str, ...], as_json: bool, device: str
+    runs: tuple[Path, Path], shards: Location, split: tuple[str, ...], as_json: bool, device: str
 ) -> None:
     """Say whether two RUNS differ by more than noise, on the same photos."""
     from foveal.runtime.terminal import show_json
