@@ -20,6 +20,7 @@ from foveal.runtime.devices import find_devices
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import first_few
 from foveal.runtime.urls import on_disk
+from foveal.shards.files import LocalFiles
 from foveal.shards.store import MANIFEST_NAME
 
 MOST_DECODING_THREADS = 8
@@ -52,7 +53,8 @@ def build_on_scheduler(
 
 def _task_for(device: str, job: Job) -> Task:
     """The task, with what this machine sees, for the worker to hold its own view against."""
-    job = replace(job, shard=replace(job.shard, folder=job.shard.folder.absolute()))
+    files = LocalFiles(on_disk(job.shard.folder).absolute())
+    job = replace(job, shard=replace(job.shard, files=files))
     return partial(_run_job, job, device, version("foveal"), _out_of_reach(job))
 
 
