@@ -46,6 +46,7 @@ def _run_job(job: Job, places: list[Workplace]) -> None:
 
 @contextmanager
 def _local_cluster(worker_count: int) -> Iterator[Client]:
+    silence_dask()  # Its own `silence_logs` ends as the cluster closes, just when it is needed.
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(DASK_SETTINGS))
         with _deaf_to_ctrl_c():

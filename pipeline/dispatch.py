@@ -41,7 +41,6 @@ def silence_dask() -> None:
 
 
 def run_jobs(client: Client, jobs: list[Job], task_for: Callable[[Job], Task]) -> None:
-    silence_dask()
     with progress("Building", sum(len(job.shard.plan.ids) for job in jobs)) as advance:
         while jobs:
             fatal = []

@@ -12,7 +12,7 @@ from dask.system import CPU_COUNT
 from distributed import Client, get_worker
 from distributed.comm import CommClosedError
 
-from foveal.pipeline.dispatch import Task, run_jobs
+from foveal.pipeline.dispatch import Task, run_jobs, silence_dask
 from foveal.pipeline.jobs import Job
 from foveal.pipeline.worker import build_shard
 from foveal.pipeline.workplace import Workplace
@@ -29,6 +29,7 @@ MOST_DECODING_THREADS = 8
 def build_on_scheduler(
     jobs: list[Job], address: str, device: str, begin: Callable[[str], None]
 ) -> None:
+    silence_dask()
     try:
         client = Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
