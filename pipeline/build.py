@@ -46,7 +46,7 @@ class Build:
             return
         self._check_space()
 
-        # Only now, since torch and Dask take seconds to import.
+        # Only now, since Dask is slow to import.
         from foveal.pipeline.cluster import build_locally
         from foveal.pipeline.scheduler import build_on_scheduler
 

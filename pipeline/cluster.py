@@ -1,7 +1,11 @@
-"""A Dask cluster on this machine, which starts and stops with the build."""
+"""A Dask cluster on this machine, which starts and stops with the build.
+
+Its workers alone import torch. If this process did too, every build would take seconds longer.
+"""
 
 import logging
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -9,13 +13,13 @@ from multiprocessing import resource_tracker
 
 import dask
 import psutil
-from distributed import Client, LocalCluster, Status, get_worker
+from distributed import Client, KilledWorker, LocalCluster, Status, get_worker
 
 from foveal.pipeline.dispatch import run_jobs, silence_dask
 from foveal.pipeline.jobs import Job
-from foveal.pipeline.worker import build_shard
-from foveal.pipeline.workplace import Workplace, workplaces
-from foveal.runtime.devices import find_devices
+from foveal.pipeline.stages.base import Stage
+from foveal.pipeline.workplace import MOST_WORKERS, Workplace, workplaces
+from foveal.runtime.errors import FovealError
 
 LOOPBACK = "127.0.0.1"
 DASK_SETTINGS = {
@@ -27,21 +31,40 @@ DASK_SETTINGS = {
 
 
 def build_locally(jobs: list[Job], device: str, begin: Callable[[str], None]) -> None:
-    stages = jobs[0].stages
-    places = workplaces(find_devices(device), stages.ingest.working_size)
-    for stage in stages.among(name for job in jobs for name in job.unfinished).values():
-        stage.check_ready(use_canvas=places[0].use_canvas)
-    begin(places[0].device.type)
-    with _local_cluster(min(len(places), len(jobs))) as client:
+    count = min(MOST_WORKERS, len(jobs))
+    with _local_cluster(count) as client:
+        stages = jobs[0].stages.among(name for job in jobs for name in job.unfinished)
+        survey = client.submit(partial(_survey, stages, device))
+        loading = [client.submit(_load_code, pure=False) for _ in range(count - 1)]
+        try:
+            places = survey.result()
+        except KilledWorker:
+            raise FovealError("Workers die as they start. They may be out of memory.") from None
+        client.cancel([survey, *loading])
+        _keep_workers(client, len(places))
+        begin(places[0].device.partition(":")[0])
         run_jobs(client, jobs, lambda job: partial(_run_job, job, places))
 
 
-def _run_job(job: Job, places: list[Workplace]) -> None:
-    """A local worker's name is its number."""
+def _load_code() -> None:
     silence_dask()
-    place = places[int(str(get_worker().name))]
-    place.set_up()
-    build_shard(job, place)
+    import foveal.pipeline.worker  # noqa: F401
+
+
+def _survey(stages: dict[str, Stage], device: str) -> list[Workplace]:
+    _load_code()
+    from foveal.pipeline.worker import check_ready
+
+    places = workplaces(device)
+    check_ready(stages, places[0])
+    return places
+
+
+def _run_job(job: Job, places: list[Workplace]) -> None:
+    _load_code()
+    from foveal.pipeline.worker import build_shard
+
+    build_shard(job, places[int(str(get_worker().name))])  # A local worker's name is its number.
 
 
 @contextmanager
@@ -63,17 +86,26 @@ def _local_cluster(worker_count: int) -> Iterator[Client]:
                 )
             )
         client = stack.enter_context(Client(cluster, set_as_default=False))
-        stack.callback(_stop_workers, cluster)
+        stack.callback(_stop_workers, cluster, kept=0)
         yield client
 
 
-def _stop_workers(cluster: LocalCluster) -> None:
+def _keep_workers(client: Client, count: int) -> None:
+    """A GPU has room for fewer workers than the cores have."""
+    assert isinstance(client.cluster, LocalCluster)
+    _stop_workers(client.cluster, kept=count)
+    while any(w["name"] >= count for w in client.scheduler_info(-1)["workers"].values()):
+        time.sleep(0.01)
+
+
+def _stop_workers(cluster: LocalCluster, kept: int) -> None:
     """Without waiting for their shards, which are safe to abandon, or for torch to unload."""
-    for nanny in cluster.workers.values():
-        nanny.status = Status.closing_gracefully  # Or it would start another worker.
-        with suppress(psutil.NoSuchProcess):
-            if nanny.pid:
-                psutil.Process(nanny.pid).kill()
+    for number, nanny in list(cluster.workers.items()):
+        if number >= kept and nanny.status != Status.closed:
+            nanny.status = Status.closing_gracefully  # Or it would start another worker.
+            with suppress(psutil.NoSuchProcess):
+                if nanny.pid:
+                    psutil.Process(nanny.pid).kill()
 
 
 @contextmanager

@@ -14,9 +14,7 @@ from distributed.comm import CommClosedError
 
 from foveal.pipeline.dispatch import Task, run_jobs, silence_dask
 from foveal.pipeline.jobs import Job
-from foveal.pipeline.worker import build_shard
 from foveal.pipeline.workplace import Workplace
-from foveal.runtime.devices import find_devices
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import first_few
 from foveal.runtime.urls import on_disk
@@ -60,6 +58,9 @@ def _task_for(device: str, job: Job) -> Task:
 
 
 def _run_job(job: Job, device_name: str, release: str, out_of_reach: set[str]) -> None:
+    from foveal.pipeline.worker import build_shard, check_ready
+    from foveal.runtime.devices import find_devices
+
     worker = get_worker()
     try:
         if (installed := version("foveal")) != release:
@@ -72,11 +73,8 @@ def _run_job(job: Job, device_name: str, release: str, out_of_reach: set[str]) -
             )
         device = find_devices(device_name)[0]
         spare_cores = 1 if device.type == "cpu" else CPU_COUNT // worker.state.nthreads
-        threads = min(MOST_DECODING_THREADS, max(1, spare_cores))
-        place = Workplace.on(device, threads, job.stages.ingest.working_size)
-        for stage in job.stages.among(job.unfinished).values():
-            stage.check_ready(use_canvas=place.use_canvas)
-        place.set_up()
+        place = Workplace(str(device), min(MOST_DECODING_THREADS, max(1, spare_cores)))
+        check_ready(job.stages.among(job.unfinished), place)
         build_shard(job, place)
     except (FovealError, OSError) as error:
         raise FovealError(f"Worker {worker.address}: {error}") from None

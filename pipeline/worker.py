@@ -12,7 +12,10 @@ from functools import partial
 from itertools import chain
 from threading import Lock
 
-from foveal.pipeline.batch import Batch
+import cv2
+import torch
+
+from foveal.pipeline.batch import Batch, batch_size_for, prefers_canvas
 from foveal.pipeline.decoding import Rejected
 from foveal.pipeline.encoding import encode_views
 from foveal.pipeline.jobs import Job
@@ -20,6 +23,7 @@ from foveal.pipeline.planning import Originals
 from foveal.pipeline.stages.base import Stage
 from foveal.pipeline.stages.ingest import Photo
 from foveal.pipeline.workplace import Workplace
+from foveal.runtime.devices import prepare
 from foveal.runtime.threads import in_batches, map_ahead
 from foveal.runtime.urls import Url
 from foveal.shards.codec import Array, Member, decode
@@ -40,7 +44,16 @@ class Sample:
     members: dict[str, Member] = field(default_factory=dict)
 
 
+def check_ready(stages: dict[str, Stage], place: Workplace) -> None:
+    for stage in stages.values():
+        stage.check_ready(use_canvas=prefers_canvas(torch.device(place.device)))
+
+
 def build_shard(job: Job, place: Workplace) -> None:
+    prepare(torch.device(place.device))
+    torch.set_num_threads(place.threads if place.device == "cpu" else 1)
+    cv2.setNumThreads(1)
+
     unfinished = job.shard.unfinished(job.unfinished)
     if INGEST in unfinished and any(map(job.shard.receipt, job.stages.among(unfinished))):
         # The files may only have been copied or touched. If so, the views that exist still hold.
@@ -53,15 +66,17 @@ def build_shard(job: Job, place: Workplace) -> None:
 def _write_tars(job: Job, names: list[str], place: Workplace) -> None:
     stages = job.stages.among(names)
     tallies: dict[str, Counter[str]] = {name: Counter() for name in stages}
+    device = torch.device(place.device)
+    batch_size = batch_size_for(device, job.stages.ingest.working_size)
     with ExitStack() as stack:
         # Ingest is entered last to be finished first: its receipt is what makes the others fresh.
         drafts = {name: stack.enter_context(job.shard.write(name)) for name in reversed(names)}
         if job.originals and INGEST in names:
-            samples = _ingest(job, job.originals, drafts[INGEST].skipped, place)
+            samples = _ingest(job, job.originals, drafts[INGEST].skipped, place.threads, batch_size)
         else:
-            samples = _load(job, stages, place)
-        compute = partial(_compute, stages, tallies, place)
-        computed = map_ahead(compute, in_batches(samples, place.batch_size), threads=1, ahead=1)
+            samples = _load(job, stages, place.threads, batch_size)
+        compute = partial(_compute, stages, tallies, device)
+        computed = map_ahead(compute, in_batches(samples, batch_size), threads=1, ahead=1)
         for sample in chain.from_iterable(computed):
             for draft in drafts.values():
                 draft.tar.add(sample.id, sample.digest, sample.members)
@@ -70,7 +85,7 @@ def _write_tars(job: Job, names: list[str], place: Workplace) -> None:
 
 
 def _ingest(
-    job: Job, originals: Originals, skipped: list[Skip], place: Workplace
+    job: Job, originals: Originals, skipped: list[Skip], threads: int, ahead: int
 ) -> Iterator[Sample]:
     def ingest(photo_id: str) -> Sample | Skip:
         file = originals.files[photo_id]
@@ -82,15 +97,15 @@ def _ingest(
             return Skip(photo_id, file, str(reason))
         return Sample(photo_id, photo.digest, photo, members={PHOTO: member})
 
-    threads = max(place.threads, FETCHING_THREADS if isinstance(originals.root, Url) else 1)
-    for result in map_ahead(ingest, job.shard.plan.ids, threads, place.batch_size):
+    threads = max(threads, FETCHING_THREADS if isinstance(originals.root, Url) else 1)
+    for result in map_ahead(ingest, job.shard.plan.ids, threads, ahead):
         if isinstance(result, Skip):
             skipped.append(result)
         else:
             yield result
 
 
-def _load(job: Job, stages: dict[str, Stage], place: Workplace) -> Iterator[Sample]:
+def _load(job: Job, stages: dict[str, Stage], threads: int, ahead: int) -> Iterator[Sample]:
     """Read from finished tars just what the stages need and do not make themselves."""
     shard, ingest = job.shard, job.stages.ingest
     needed = {view for stage in stages.values() for view in stage.reads}
@@ -108,22 +123,22 @@ def _load(job: Job, stages: dict[str, Stage], place: Workplace) -> Iterator[Samp
                 sample.views[view] = decode(content)
         return sample
 
-    return map_ahead(load, range(len(index.ids)), place.threads, place.batch_size)
+    return map_ahead(load, range(len(index.ids)), threads, ahead)
 
 
 def _compute(
     stages: dict[str, Stage],
     tallies: dict[str, Counter[str]],
-    place: Workplace,
+    device: torch.device,
     samples: list[Sample],
 ) -> list[Sample]:
     """Give each sample, as members, the views that the stages make of it."""
     photos = [sample.photo for sample in samples if sample.photo]
-    batch = Batch(photos, place.device, place.use_canvas)
-    with _gpu_turn if place.device.type == "cuda" else nullcontext():
+    batch = Batch(photos, device, prefers_canvas(device))
+    with _gpu_turn if device.type == "cuda" else nullcontext():
         for view in samples[0].views:
             batch.views[view] = batch.stack(sample.views[view] for sample in samples)
-        encoded = encode_views(batch.run(stages), in_torch=place.use_canvas)
+        encoded = encode_views(batch.run(stages), in_torch=batch.use_canvas)
     for view, members in encoded.items():
         for sample, member in zip(samples, members, strict=True):
             sample.members[view] = member

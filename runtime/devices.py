@@ -11,7 +11,7 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import warn
 
 CPU = torch.device("cpu")
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX = -1, -2, -4
 
 
 def find_devices(name: str) -> list[torch.device]:
@@ -72,3 +72,4 @@ def prepare(device: torch.device) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(M_TOP_PAD, 2**26)  # The same, for the heaps of threads.

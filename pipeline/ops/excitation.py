@@ -98,6 +98,12 @@ class Bottleneck(nn.Module):
         return to_branch + to_shortcut
 
 
+class Ascent(NamedTuple):
+    logits: Tensor
+    features: Tensor
+    traces: list[Trace]  # Of the blocks above the layer.
+
+
 class Excitation(nn.Module):
     """ResNet50, from a state dict with torchvision's names."""
 
@@ -127,6 +133,10 @@ class Excitation(nn.Module):
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """(N, 224, 224, 3) uint8 -> the (N, h, w) signal at the layer's output, and logits."""
+        ascent = self.ascend(pictures)
+        return self.descend(ascent, ascent.logits.argmax(dim=1)), ascent.logits
+
+    def ascend(self, pictures: Tensor) -> Ascent:
         features = ((pictures.float() - self.mean) / self.std).permute(0, 3, 1, 2)
         features = functional.max_pool2d(self.stem(features).relu_(), 3, stride=2, padding=1)
         for block in self.below:
@@ -134,16 +144,18 @@ class Excitation(nn.Module):
         traces = []
         for block in self.above:
             features, trace = block(features)
-            traces.append((block, trace))
+            traces.append(trace)
         pooled = features.float().mean(dim=(2, 3))
         logits = functional.linear(pooled, self.class_weights, self.class_biases)
+        return Ascent(logits, features, traces)
 
-        # Pooling and the classifier in one: each unit's part in exciting the top class.
-        signal = features * self.class_weights[logits.argmax(dim=1)].clamp(min=0)[..., None, None]
+    def descend(self, ascent: Ascent, classes: Tensor) -> Tensor:
+        # Pooling and the classifier in one: each unit's part in exciting the class.
+        signal = ascent.features * self.class_weights[classes].clamp(min=0)[..., None, None]
         signal = signal / signal.sum(dim=(1, 2, 3), keepdim=True).clamp(min=EPSILON)
-        for block, trace in reversed(traces):
-            signal = cast(Bottleneck, block).hand_down(signal.to(features.dtype), trace)
-        return signal.float().sum(dim=1), logits
+        for block, trace in reversed(list(zip(self.above, ascent.traces, strict=True))):
+            signal = cast(Bottleneck, block).hand_down(signal.to(ascent.features.dtype), trace)
+        return signal.float().sum(dim=1)
 
 
 class InterestMaps:
@@ -164,10 +176,11 @@ class InterestMaps:
         """(N, 224, 224, 3) uint8 -> (N, h, w) float32."""
         if self.fast is None:
             return self.exact(pictures)[0]
-        maps, logits = self.fast(pictures)
-        best, second = logits.topk(2).values.unbind(dim=1)
+        ascent = self.fast.ascend(pictures)
+        leaders = ascent.logits.topk(2)
+        classes, (best, second) = leaders.indices[:, 0], leaders.values.unbind(dim=1)
         (is_near_tie,) = fetch([best - second < NEAR_TIE])
         if is_near_tie.any():
             unsure = send(is_near_tie.nonzero()[0], pictures.device)
-            maps[unsure] = self.exact(pictures[unsure])[0]
-        return maps
+            classes[unsure] = self.exact.ascend(pictures[unsure]).logits.argmax(dim=1)
+        return self.fast.descend(ascent, classes)

@@ -13,7 +13,6 @@ from foveal.pipeline.datasets import Source
 from foveal.pipeline.planning import Originals, plan_shards
 from foveal.pipeline.worker import build_shard
 from foveal.pipeline.workplace import Workplace
-from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
 from foveal.shards.status import status_of
@@ -144,13 +143,15 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
         assert times(store_copy.folder) == before
 
     def test_a_worker_with_a_gpus_code_and_threads_builds_the_same_views(
-        self, source, store, tmp_path
+        self, source, store, tmp_path, monkeypatch
     ):
+        monkeypatch.setattr("foveal.pipeline.worker.prefers_canvas", lambda _: True)
+        monkeypatch.setattr("foveal.pipeline.worker.batch_size_for", lambda *_: 3)
         views = ["padded", "crop2", "spectral"]
         build = plan_build(source, tmp_path, views, {}, None)
         build.store.save(build.labels)
         for job in build.jobs:
-            build_shard(job, Workplace(CPU, threads=4, use_canvas=True, batch_size=3))
+            build_shard(job, Workplace("cpu", threads=2))
         for ours, theirs in zip(build.store.samples(views), store.samples(views), strict=True):
             assert all(gap(ours[view], theirs[view]).mean() < 0.1 for view in views)
 

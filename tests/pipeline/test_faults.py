@@ -118,8 +118,27 @@ def test_a_photo_that_kills_workers_is_named_and_skipped(tmp_path):
     assert "kills the worker that decodes it: 1 (1.jpg)" in done.stdout
 
 
+ROOM_FOR_ONE = """
+from foveal.pipeline import workplace
+workplace.MOST_WORKERS = 3
+workplace.workplaces = lambda _: [workplace.Workplace("cpu", 1)]
+"""
+
+
+def test_workers_that_a_device_has_no_room_for_leave_before_the_work(build, clean, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(ROOM_FOR_ONE)
+    out, env = tmp_path / "out", os.environ | {"PYTHONPATH": str(tmp_path)}
+    with started(*build, "--out", out, env=env) as process:
+        wait_until(lambda: any(out.glob("*/*.receipt")), process)
+        assert len(workers(process)) == 1
+        assert not any("libtorch" in part.path for part in process.memory_maps())
+        errors = process.communicate(timeout=300)[1]
+    assert process.returncode == 0 and "Traceback" not in errors, errors
+    assert contents(out) == contents(clean)
+
+
 @pytest.mark.parametrize("moment", ["starting", "writing"])
-def test_ctrl_c_stops_everything_quietly(build, tmp_path, moment):
+def test_ctrl_c_stops_everything_quietly(build, clean, tmp_path, moment):
     with started(*build, "--out", tmp_path) as process:
         wait_until(
             lambda: workers(process) if moment == "starting" else is_writing(tmp_path), process
@@ -131,7 +150,9 @@ def test_ctrl_c_stops_everything_quietly(build, tmp_path, moment):
     assert process.returncode == 130
     assert errors.splitlines()[-1].startswith("Stopped.") and "Traceback" not in errors, errors
     assert not is_writing(tmp_path)
-    assert status_of(open_shards(tmp_path)).pending
+    assert moment == "starting" or status_of(open_shards(tmp_path)).pending
+    run(*build, "--out", tmp_path)
+    assert contents(tmp_path) == contents(clean)
 
 
 def test_a_bad_tar_is_found_and_the_next_build_repairs_it_alone(build, clean, tmp_path):

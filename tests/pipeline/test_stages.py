@@ -116,14 +116,14 @@ def test_interest_is_conserved_and_a_near_tie_is_settled_in_fp32(resnet, on_cpu)
     pictures = torch.from_numpy(on_cpu["resized"][:2])
     _, logits = Excitation(resnet, "layer3")(pictures)
     (first, second), (_, runner_up) = logits[0].topk(2)
-    tied = resnet | {"fc.bias": resnet["fc.bias"].clone()}
-    tied["fc.bias"][runner_up] += first - second - 0.001
-    maps, exact = (
-        InterestMaps(tied, "layer3", CPU)(pictures),
-        Excitation(tied, "layer3")(pictures)[0],
-    )
-    assert error_of_peak(maps[:1], exact[:1]) < 1e-4
-    assert error_of_peak(maps, exact) < 0.03
+    winners = []
+    for lead in 0.001, -0.001:  # Far too little for bfloat16, which would pick one class twice.
+        tied = resnet | {"fc.bias": resnet["fc.bias"].clone()}
+        tied["fc.bias"][runner_up] += first - second - lead
+        exact = Excitation(tied, "layer3")(pictures)[0]
+        assert error_of_peak(InterestMaps(tied, "layer3", CPU)(pictures), exact) < 0.03
+        winners.append(exact)
+    assert error_of_peak(*winners) > 0.06
     np.testing.assert_allclose(exact.sum(dim=(1, 2)), 1, atol=1e-3)
 
 
