@@ -66,7 +66,7 @@ def read_header(file: BinaryIO, formats: list[str]) -> Image.Image:
         raise Rejected(TOO_LARGE) from None
     except UnidentifiedImageError:
         if start[4:] in HEIC_BRANDS and not HAS_HEIC:
-            raise Rejected("HEIC needs `pip install pillow-heif`") from None
+            raise Rejected("HEIC needs `pip install 'foveal[heic]'`") from None
         raise Rejected("not a photo in a known format") from None
     except DECODER_ERRORS:
         raise Rejected(BROKEN) from None

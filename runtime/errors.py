@@ -26,6 +26,4 @@ def check_format(what: object, found: int, supported: int) -> None:
 
 
 def missing_extra(feature: str, extra: str) -> FovealError:
-    return FovealError(
-        f"{feature} needs an extra. In Foveal's folder, run: pip install '.[{extra}]'"
-    )
+    return FovealError(f"{feature} needs an extra. Run: pip install 'foveal[{extra}]'")

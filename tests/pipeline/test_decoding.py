@@ -134,7 +134,7 @@ def test_heic_without_its_extra_says_what_to_install(monkeypatch):
     content = saved(CLEAN, "HEIF")
     monkeypatch.setattr(decoding, "HAS_HEIC", False)
     monkeypatch.setattr(decoding, "FORMATS", ["JPEG"])
-    with pytest.raises(Rejected, match="pillow-heif"):
+    with pytest.raises(Rejected, match=r"pip install .foveal\[heic\]"):
         pixels(content)
 
 

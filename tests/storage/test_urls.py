@@ -51,7 +51,7 @@ def test_a_missing_extra_is_named():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     (line,) = done.stderr.splitlines()
-    assert line.endswith("pip install '.[s3]'")
+    assert line.endswith("pip install 'foveal[s3]'")
 
 
 def test_a_bucket_is_listed_as_a_folder_is(tmp_path):
