@@ -12,19 +12,22 @@ from foveal.pipeline.ops.canvas import Canvas
 from foveal.pipeline.stages.base import SIDE, Stage
 from foveal.pipeline.stages.ingest import Photo
 from foveal.runtime.devices import gpu_memory
-from foveal.runtime.transfers import send
+from foveal.runtime.transfers import send, send_stacked
 from foveal.shards.codec import Array
 
 CPU_BATCH_SIZE = 8
-GPU_BYTES_PER_PIXEL = 400  # With room to spare: 16 photos of 800x800 on a 4 GB card.
+GPU_BATCH_SIZE = 64
+# A batch has a third of a small card, and on a large one leaves room for the other workers'.
+MOST_GPU_BYTES, GPU_BYTES_PER_PIXEL = 4 * 10**9, 80
 
 
 def batch_size_for(device: torch.device, working_size: int) -> int:
     if device.type == "cpu":
         return CPU_BATCH_SIZE
-    memory = gpu_memory(device)
+    memory = min(MOST_GPU_BYTES, gpu_memory(device) // 3)
     # ResNet50 takes its share however small the photos are.
-    return min(64, max(1, memory // (GPU_BYTES_PER_PIXEL * max(800, working_size) ** 2)))
+    fits = memory // (GPU_BYTES_PER_PIXEL * max(800, working_size) ** 2)
+    return min(GPU_BATCH_SIZE, max(1, fits))
 
 
 def prefers_canvas(device: torch.device) -> bool:
@@ -44,7 +47,7 @@ class Batch:
         return Canvas.of([photo.pixels for photo in self.photos], self.device)
 
     def stack(self, arrays: Iterable[Array]) -> torch.Tensor:
-        return send(np.stack(list(arrays)), self.device)
+        return send_stacked(list(arrays), self.device)
 
     def stack_resized(self, images: Iterable[Image.Image]) -> torch.Tensor:
         return self.stack(

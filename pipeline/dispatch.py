@@ -52,6 +52,12 @@ def run_jobs(client: Client, jobs: list[Job], task_for: Callable[[Job], Task]) -
             jobs = [_without_deadly_photos(client, job) for job in fatal]
 
 
+def survives(client: Client, task: Task) -> bool:
+    """Run one task, and say whether its workers lived."""
+    [(_, survived)] = _run(client, [task])
+    return survived
+
+
 def _run(client: Client, tasks: Sequence[Task]) -> Iterator[tuple[int, bool]]:
     """As each task ends, its number and whether its workers survived it."""
     # Keys of one group wait on the scheduler, where a worker that joins later can take them.
@@ -100,8 +106,7 @@ def _without_deadly_photos(client: Client, job: Job) -> Job:
     if job.originals and not job.deadly:
         warn(f"Shard {job.shard.number} keeps killing its worker. Trying its photos one by one.")
         for photo_id in job.shard.plan.ids:
-            [(_, survived)] = _run(client, [partial(_decode, job, photo_id)])
-            if not survived:
+            if not survives(client, partial(_decode, job, photo_id)):
                 deadly.add(photo_id)
     if not deadly:
         raise FovealError(

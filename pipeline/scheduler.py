@@ -12,14 +12,14 @@ from dask.system import CPU_COUNT
 from distributed import Client, get_worker
 from distributed.comm import CommClosedError
 
-from foveal.pipeline.dispatch import Task, run_jobs, silence_dask
+from foveal.pipeline.dispatch import Task, run_jobs, silence_dask, survives
 from foveal.pipeline.jobs import Job
 from foveal.pipeline.workplace import Workplace
 from foveal.runtime.errors import FovealError
+from foveal.runtime.files import LOCK_NAME
 from foveal.runtime.text import first_few
 from foveal.runtime.urls import on_disk
 from foveal.shards.files import LocalFiles
-from foveal.shards.store import MANIFEST_NAME
 
 MOST_DECODING_THREADS = 8
 
@@ -33,8 +33,9 @@ def build_on_scheduler(
     except (OSError, ValueError, TypeError) as error:
         raise FovealError(f"Found no Dask scheduler at {address}: {error}.") from None
     with client:
-        begin(f"the cluster at {address}")
         try:
+            survives(client, _task_for(device, jobs[0], only_check=True))
+            begin(f"the cluster at {address}")
             run_jobs(client, jobs, partial(_task_for, device))
         except ImportError as error:
             answers = client.run(version, "foveal", on_error="return")
@@ -50,14 +51,16 @@ def build_on_scheduler(
             ) from None
 
 
-def _task_for(device: str, job: Job) -> Task:
+def _task_for(device: str, job: Job, only_check: bool = False) -> Task:
     """The task, with what this machine sees, for the worker to hold its own view against."""
     files = LocalFiles(on_disk(job.shard.folder).absolute())
     job = replace(job, shard=replace(job.shard, files=files))
-    return partial(_run_job, job, device, version("foveal"), _out_of_reach(job))
+    return partial(_run_job, job, device, version("foveal"), _out_of_reach(job), only_check)
 
 
-def _run_job(job: Job, device_name: str, release: str, out_of_reach: set[str]) -> None:
+def _run_job(
+    job: Job, device_name: str, release: str, out_of_reach: set[str], only_check: bool
+) -> None:
     from foveal.pipeline.worker import build_shard, check_ready
     from foveal.runtime.devices import find_devices
 
@@ -75,13 +78,14 @@ def _run_job(job: Job, device_name: str, release: str, out_of_reach: set[str]) -
         spare_cores = 1 if device.type == "cpu" else CPU_COUNT // worker.state.nthreads
         place = Workplace(str(device), min(MOST_DECODING_THREADS, max(1, spare_cores)))
         check_ready(job.stages.among(job.unfinished), place)
-        build_shard(job, place)
+        if not only_check:
+            build_shard(job, place)
     except (FovealError, OSError) as error:
         raise FovealError(f"Worker {worker.address}: {error}") from None
 
 
 def _out_of_reach(job: Job) -> set[str]:
-    paths = [on_disk(job.shard.folder) / MANIFEST_NAME]
+    paths = [on_disk(job.shard.folder) / LOCK_NAME]  # There before anything else is.
     if job.originals and isinstance(root := job.originals.root, Path):
         paths += [root / file for file in job.originals.files.values()]
     return {str(path) for path in paths if not os.access(path, os.R_OK)}

@@ -1,5 +1,6 @@
 """What the three command lines share. Light on imports, so that --help answers at once."""
 
+import re
 import signal
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,9 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.text import printable
 from foveal.runtime.urls import Url, locate, on_disk, without_credentials
 
+LACK_OF_MEMORY = re.compile(
+    "MemoryError|out of memory|ALLOC_FAILED"
+)  # Also CUDA's libraries' words.
 OUT_OF_MEMORY = "Out of memory. Free some, lower any --batch-size, or choose another --device."
 
 
@@ -52,7 +56,7 @@ class Commands(click.Group):
         except (FovealError, OSError) as error:
             raise click.ClickException(printable(str(error))) from None
         except (MemoryError, RuntimeError) as error:
-            if "MemoryError" not in type(error).__name__:  # By name, so as not to import torch.
+            if not LACK_OF_MEMORY.search(repr(error)):
                 raise
             raise click.ClickException(OUT_OF_MEMORY) from None
         except KeyboardInterrupt:

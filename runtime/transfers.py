@@ -1,16 +1,30 @@
-"""Moves arrays to and from a GPU without making a core wait for it. On a CPU nothing moves."""
+"""Moves arrays to and from a GPU without making a core wait for it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 
+def stacked(arrays: Sequence[NDArray[Any]], device: torch.device) -> Tensor:
+    """On the host, in memory from which `device` can take it in the background."""
+    dtype = getattr(torch, arrays[0].dtype.name)
+    batch = torch.empty(
+        len(arrays), *arrays[0].shape, dtype=dtype, pin_memory=device.type == "cuda"
+    )
+    np.stack(arrays, out=batch.numpy())  # torch would copy on every core, for every thread.
+    return batch
+
+
+def send_stacked(arrays: Sequence[NDArray[Any]], device: torch.device) -> Tensor:
+    return stacked(arrays, device).to(device, non_blocking=True)
+
+
 def send(array: NDArray[Any], device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return send_stacked([array], device)[0]
 
 
 def fetch(tensors: Iterable[Tensor]) -> list[NDArray[Any]]:

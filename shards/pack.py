@@ -50,11 +50,14 @@ def pack(
     }
     sample = partial(_sample, reader, views, jpeg_quality)
     threads = min(8, core_count())
-    with replacing_pack(out, record, overwrite), progress("Packing", len(reader.labels)) as advance:
-        for name, rows in tars.items():
+    with (
+        replacing_pack(out, record, overwrite) as missing,
+        progress("Packing", sum(len(tars[name]) for name in missing)) as advance,
+    ):
+        for name in missing:
             with whole_file(out / name) as file:
                 tar = TarWriter(file, [])
-                for members in map_ahead(sample, rows, threads, 2 * threads):
+                for members in map_ahead(sample, tars[name], threads, 2 * threads):
                     for member_name, content in members.items():
                         tar.write_member(member_name, content)
                     advance(1)

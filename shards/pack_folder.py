@@ -23,21 +23,26 @@ def tar_name(split: str, number: int) -> str:
 
 
 @contextmanager
-def replacing_pack(out: Location, record: Record, overwrite: bool) -> Iterator[None]:
-    """Make way for the tars that `record` names, and mark it finished once they are written.
+def replacing_pack(out: Location, record: Record, overwrite: bool) -> Iterator[list[str]]:
+    """Yield the tars of `record` that are still to write, and mark it finished afterwards.
 
     Whenever this is killed, the folder's tars are all of one pack, and its record names them all.
     """
     _earlier_pack(out, record, overwrite)  # Before the lock, which would leave its file there.
     with nullcontext() if isinstance(out, Url) else exclusive(out):
         earlier, tars = _earlier_pack(out, record, overwrite)
-        if earlier:
+        if earlier and (overwrite or not _are_same(earlier, record)):
             _save(out, earlier, finished=False)
-        for name in tars:
-            (out / name).unlink()
-        _save(out, record, finished=False)
-        yield
+            while tars:
+                (out / tars.pop()).unlink()
+        if missing := [name for name in record["tars"] if name not in tars]:
+            _save(out, record, finished=False)
+        yield missing
         _save(out, record, finished=True)
+
+
+def _are_same(first: Record, second: Record) -> bool:
+    return _encode(first, True) == _encode(second, True)
 
 
 def _earlier_pack(out: Location, record: Record, overwrite: bool) -> tuple[Record, list[str]]:
@@ -53,7 +58,7 @@ def _earlier_pack(out: Location, record: Record, overwrite: bool) -> tuple[Recor
             f"{out} holds {others[0]}, which is no part of the pack there. "
             "Move it, or give --out a new or empty folder."
         )
-    if earlier["finished"] and not overwrite and _encode(earlier, True) != _encode(record, True):
+    if earlier["finished"] and not overwrite and not _are_same(earlier, record):
         raise FovealError(f"{out} holds another pack. Give another --out, or add --overwrite.")
     return earlier, tars
 

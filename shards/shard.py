@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from pathlib import Path
 
 from zlib_ng.zlib_ng import crc32
 
@@ -118,6 +119,7 @@ class Shard:
             draft = Draft(TarWriter(file, self.recipe.steps[stage].writes))
             yield draft
             draft.tar.finish()
+            Path(file.name).stat()  # Gone if the build was stopped, and this worker never heard.
             self.drop_receipt(stage)
         index = draft.tar.index
         index_line = index.to_json()

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from foveal.runtime.devices import find_devices
+from foveal.runtime.transfers import send_stacked
 from foveal.shards.codec import Array
 from foveal.shards.labels import Floats
 from foveal.tools.loose import Input, Viewed, Viewer
@@ -65,8 +66,8 @@ class Scorer:
         """(N, outputs), from each photo's views."""
 
         def features(column: int, name: str) -> torch.Tensor:
-            pictures = np.stack([picture(name, views.__getitem__) for views in photos])
-            return self.model.features(column, torch.from_numpy(pictures).to(self.device))
+            pictures = [picture(name, views.__getitem__) for views in photos]
+            return self.model.features(column, send_stacked(pictures, self.device))
 
         columns = enumerate(self.model.columns)
         found = self.model.predict([[features(n, name) for name in names] for n, names in columns])

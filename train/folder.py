@@ -37,10 +37,6 @@ def write_summary(folder: Path, card: Card, progress: Progress) -> None:
     write_if_changed(inside(folder, SUMMARY), json.dumps(summary, indent=2).encode())
 
 
-def standing_of(folder: Path, card: Card, store: Store) -> Standing:
-    return look_in(folder, card, store).standing
-
-
 def look_in(folder: Path, card: Card, store: Store) -> Found:
     """How far the run that `card` describes has come in `folder`."""
     check_folder_is_ours(folder, SUMMARY)

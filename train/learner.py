@@ -6,10 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from foveal.runtime.devices import gpu_memory
 from foveal.train import ranks
 from foveal.train.losses import Loss
 from foveal.train.models.base import Model, Phase
 from foveal.train.replay import Replay
+
+# A graph keeps its memory while validation needs more. And a small GPU is busy enough without.
+SMALLEST_FOR_A_GRAPH = 6 * 10**9
 
 
 class Objective(nn.Module):
@@ -57,16 +61,15 @@ class Learner:
             "lr": torch.tensor(phase.lr, device=device),
             "weight_decay": phase.weight_decay,
         }
-        on_gpu = device.type == "cuda"
+        replays = _suits_a_graph(model, phase, device)
+        self._replay = Replay(batch_size) if replays else None
         self._optimizer: torch.optim.Optimizer
         if phase.optimizer == "sgd":
             self._optimizer = torch.optim.SGD(trained, momentum=momentum, fused=True, **options)
         else:
-            self._optimizer = torch.optim.AdamW(trained, fused=True, capturable=on_gpu, **options)
+            self._optimizer = torch.optim.AdamW(trained, fused=True, capturable=replays, **options)
         if state:  # Without its options, which were for the device that it came from.
             self._optimizer.load_state_dict(self.state() | {"state": state["state"]})
-        replays = on_gpu and not ranks.are_joined() and (model.can_replay or not phase.unfrozen)
-        self._replay = Replay(batch_size) if replays else None
 
     def set_rate(self, share_done: float) -> None:
         """Set the learning rate for this point of the phase."""
@@ -80,11 +83,17 @@ class Learner:
         return self._replay(self._step, tensors) if self._replay else self._step(*tensors)
 
     def _step(self, weights: Tensor, targets: Tensor, *inputs: Tensor) -> Tensor:
-        self._optimizer.zero_grad()
         losses = self._objective(inputs, targets)
         (weights * losses).sum().backward()
         self._optimizer.step()
+        self._optimizer.zero_grad()
         return losses.detach()
 
     def state(self) -> dict[str, Any]:
         return self._optimizer.state_dict()
+
+
+def _suits_a_graph(model: Model, phase: Phase, device: torch.device) -> bool:
+    if device.type != "cuda" or ranks.are_joined():
+        return False
+    return not phase.unfrozen or (model.can_replay and gpu_memory(device) >= SMALLEST_FOR_A_GRAPH)

@@ -10,15 +10,17 @@ from torch import Tensor
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress
+from foveal.runtime.transfers import send
 from foveal.train import losses, ranks
 from foveal.train.data import Data
-from foveal.train.feed import Feed, Step, cached
+from foveal.train.feed import Feed
+from foveal.train.frozen import cached
 from foveal.train.history import Epoch
 from foveal.train.learner import Learner
 from foveal.train.metrics import TITLES, Metrics, Outcomes
 from foveal.train.models.base import Model, Phase
 from foveal.train.record import Record
-from foveal.train.schedule import epoch_steps, phases_of
+from foveal.train.schedule import Step, epoch_steps, phases_of
 
 GPU_STEPS_PER_LOG = 20  # Reading a loss makes the host wait for the GPU.
 CALIBRATION_STEPS = 128
@@ -33,7 +35,7 @@ class Trainer:
             record.progress,
         )
         self.train_rows, self.val_rows = (data.rows([s], self.task) for s in ("train", "val"))
-        self.targets = torch.tensor(self.task.targets(data.labels), dtype=torch.float32)
+        self.targets = self.task.targets(data.labels).astype(np.float32)
         self.loss: losses.Loss = losses.emd
         if self.task.is_classifier:
             class_shares = torch.tensor(record.card.mean_target, device=device)
@@ -111,7 +113,7 @@ class Trainer:
         with progress(title, len(steps), done) as advance:
             for step, inputs in zip(shares, feed.drawn(shares), strict=True):
                 learner.set_rate(self.progress.phase_step / total)
-                unread.append(learner.learn(inputs, feed.to_device(self.targets[step.rows])))
+                unread.append(learner.learn(inputs, send(self.targets[step.rows], self.device)))
                 self.progress.step += 1
                 self.progress.phase_step += 1
 
@@ -133,7 +135,7 @@ class Trainer:
             return None, dict.fromkeys(TITLES), []
         probabilities = feed.predict(self.val_rows)
         logits = torch.tensor(probabilities, device=self.device).clamp(min=1e-12).log()
-        loss = self.loss(logits, feed.to_device(self.targets[self.val_rows])).mean()
+        loss = self.loss(logits, send(self.targets[self.val_rows], self.device)).mean()
         self._check_finite(loss)
         outcomes = Outcomes.of(self.task, self.data.labels.take(self.val_rows), probabilities)
         return float(loss), outcomes.metrics(), outcomes.predicted.tolist()

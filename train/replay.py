@@ -1,5 +1,7 @@
 """Replays a training step as a CUDA graph. Launched kernel by kernel, it leaves a GPU idle."""
 
+import gc
+import warnings
 from collections.abc import Callable, Sequence
 
 import torch
@@ -7,6 +9,7 @@ from torch import Tensor
 
 # These let the optimizer make its state, and cuDNN and Triton their kernels.
 STEPS_BEFORE_RECORDING = 2
+warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
 
 
 class Replay:
@@ -29,6 +32,7 @@ class Replay:
             slot[count:] = 0
 
         if self._steps_taken == STEPS_BEFORE_RECORDING:
+            gc.collect()  # An earlier phase's graph, if freed later, would spoil this one.
             self._graph = torch.cuda.CUDAGraph()
             # Other threads go on pinning memory for later batches.
             with torch.cuda.graph(self._graph, capture_error_mode="thread_local"):

@@ -1,14 +1,24 @@
 """A run's phases, and what each step sees. It follows from the seed, so a run can resume."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from foveal.shards.labels import Rows
 from foveal.shards.reader import Reader
-from foveal.train.feed import Step, split_rows
+from foveal.train import ranks
 from foveal.train.models.base import Columns, Model, Phase
 from foveal.train.settings import Settings, option_name
+
+
+class Step(NamedTuple):
+    rows: Rows
+    draws: Rows  # (columns, N): which of each column's inputs each photo shows.
+
+    def own_share(self) -> "Step":
+        share = ranks.own_share(len(self.rows))
+        return Step(self.rows[share], self.draws[:, share])
 
 
 def phases_of(model: Model, settings: Settings) -> list[Phase]:
@@ -46,3 +56,7 @@ def epoch_steps(
         Step(batch, np.stack([rng.integers(len(column), size=len(batch)) for column in columns]))
         for batch in split_rows(reader.shuffled(rows, rng), batch_size)
     ]
+
+
+def split_rows(rows: Rows, size: int) -> list[Rows]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -16,10 +16,9 @@ from foveal.pipeline.datasets.split_column import COLUMN_PROTOCOL, find_split_co
 from foveal.pipeline.datasets.table import Table, plain, read_table
 from foveal.runtime.errors import FovealError
 from foveal.runtime.urls import Location, file_size
-from foveal.shards.labels import Scale
+from foveal.shards.labels import AVA_SCALE
 from foveal.shards.splits import hash_splits
 
-SCALE = Scale("votes", tuple(map(float, range(1, 11))))
 VOTES = [f"vote_{rating}" for rating in range(1, 11)]
 BARE_HEADERS = {
     15: ["index", "image", *VOTES, "tag_1", "tag_2", "challenge"],
@@ -41,9 +40,9 @@ def read_ava(source: Source, listing: Listing) -> Dataset:
 
     ledger = Ledger(table, ids, [photos.get(photo_id, "") for photo_id in ids])
     ledger.skip_missing(source.root, photos.values(), ".jpg")
-    ledger.read_votes(SCALE, columns, source.decimal)
+    ledger.read_votes(AVA_SCALE, columns, source.decimal)
     ledger.skip_unusable("no votes")
-    return ledger.close(SCALE, *_split(ledger, source, listing))
+    return ledger.close(AVA_SCALE, *_split(ledger, source, listing))
 
 
 def _read_ids(table: Table, source: Source) -> list[str]:

@@ -95,10 +95,11 @@ def test_a_worker_without_foveal_is_named(build, cluster):
     assert "Worker tcp://127.0.0.1" in message and "cannot run Foveal" in message
 
 
-def test_a_worker_without_the_gpu_is_named(build, cluster):
+def test_a_worker_without_the_gpu_is_named_and_nothing_changes(build, cluster, tmp_path):
     cluster.add_worker(env={"CUDA_VISIBLE_DEVICES": ""})
     message = refusal(build, cluster.address, "--device=cuda")
     assert "Worker tcp://127.0.0.1" in message and "Device cuda is not here" in message
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_worker_without_the_photos_is_named_and_skips_none(build, photos, cluster, tmp_path):

@@ -112,7 +112,11 @@ def test_interest_maps_match_torchray(reference_data, resnet, layer, device):
 
 
 @pytest.mark.slow
-def test_interest_is_conserved_and_a_near_tie_is_settled_in_fp32(resnet, on_cpu):
+@pytest.mark.parametrize("device", DEVICES)
+def test_interest_is_conserved_and_a_near_tie_is_settled_in_fp32(
+    resnet, on_cpu, device, monkeypatch
+):
+    monkeypatch.setattr("foveal.pipeline.ops.excitation.has_fast_bfloat16", lambda _: True)
     pictures = torch.from_numpy(on_cpu["resized"][:2])
     _, logits = Excitation(resnet, "layer3")(pictures)
     (first, second), (_, runner_up) = logits[0].topk(2)
@@ -121,7 +125,9 @@ def test_interest_is_conserved_and_a_near_tie_is_settled_in_fp32(resnet, on_cpu)
         tied = resnet | {"fc.bias": resnet["fc.bias"].clone()}
         tied["fc.bias"][runner_up] += first - second - lead
         exact = Excitation(tied, "layer3")(pictures)[0]
-        assert error_of_peak(InterestMaps(tied, "layer3", CPU)(pictures), exact) < 0.03
+        assert (
+            error_of_peak(InterestMaps(tied, "layer3", device)(pictures.to(device)), exact) < 0.03
+        )
         winners.append(exact)
     assert error_of_peak(*winners) > 0.06
     np.testing.assert_allclose(exact.sum(dim=(1, 2)), 1, atol=1e-3)

@@ -16,7 +16,7 @@ from foveal.runtime.errors import FovealError
 from foveal.shards.codec import Member
 from foveal.shards.pack import pack
 from foveal.shards.splits import SPLITS
-from tests.samples import contents, gap, picture
+from tests.samples import contents, gap, picture, times, touched
 from tests.shards.test_store import flip, write_store
 
 DECODE = """
@@ -105,6 +105,15 @@ def test_a_pack_that_fails_leaves_only_whole_tars_and_says_so(small, tmp_path):
     flip(small.shards[-1].tar_path("paint"), 700)
     pack(small, ["view"], tmp_path / "cut")
     assert contents(tmp_path / "cut") == contents(tmp_path / "whole")
+
+
+def test_the_same_pack_again_writes_only_what_is_missing(small, tmp_path):
+    out = tmp_path / "pack"
+    first, *others = pack(small, ["view"], out)["tars"]
+    whole, before = contents(out), times(out)
+    (out / first).unlink()
+    pack(small, ["view"], out)
+    assert others and touched(before, out) == {first} and contents(out) == whole
 
 
 def test_another_pack_is_replaced_whole_and_only_when_asked(small, tmp_path):

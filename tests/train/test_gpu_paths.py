@@ -5,23 +5,26 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
+from unittest.mock import Mock
 
 import pytest
 import torch
 from torch.nn import functional
 
-from foveal.runtime.devices import CPU, prepare
+from foveal.runtime.devices import CPU
 from foveal.train import losses, replay
 from foveal.train.checkpoint import Checkpoint
 from foveal.train.evaluation import predict
 from foveal.train.learner import Learner
-from foveal.train.models import MODELS
+from foveal.train.models import MODELS, trunks
+from foveal.train.record import Record
 from foveal.train.run import train
 from foveal.train.settings import Settings
 from tests.samples import DEVICES, GPU, gap, needs_gpu
 
 
-def check_activation(device):
+def check_activation(device, dtype=torch.float32):
     from foveal.train.models.activation import activate
 
     torch.manual_seed(0)
@@ -31,10 +34,10 @@ def check_activation(device):
             torch.randint(-3, 3, shape, device=device).float().requires_grad_()
             for shape in [(3, channels, 6, 10), (channels,)]
         )
-        ours = activate(maps, bias, pool)
+        ours = activate(maps.to(dtype), bias, pool).float()
         stock = functional.max_pool2d((maps + bias[:, None, None]).relu(), pool)
         assert ours.equal(stock)
-        gradient = torch.randn_like(stock)
+        gradient = torch.randn_like(stock).to(dtype).float()
         torch.testing.assert_close(
             *(torch.autograd.grad(found, (maps, bias), gradient) for found in (ours, stock))
         )
@@ -51,7 +54,27 @@ def test_the_fused_activation_and_its_gradients_in_tritons_interpreter():
 
 @needs_gpu
 def test_the_fused_activation_and_its_gradients_on_a_gpu():
-    check_activation(GPU)
+    check_activation(GPU, torch.bfloat16)
+
+
+@needs_gpu
+def test_a_fused_block_is_as_close_to_fp32_as_a_stock_one_in_bfloat16():
+    assert trunks._has_triton()
+    torch.manual_seed(0)
+    block, maps = trunks.Trunk("vgg16").to(GPU).blocks[2], torch.rand(4, 128, 56, 56, device=GPU)
+
+    def results(forward, in_bfloat16):
+        with torch.autocast("cuda", torch.bfloat16, enabled=in_bfloat16):
+            outputs = forward(maps).float()
+        return outputs, *torch.autograd.grad(outputs.square().sum(), list(block.parameters()))
+
+    found = (
+        results(block, False),
+        results(block, True),
+        results(partial(trunks._fused, block), True),
+    )
+    for exact, stock, fused in zip(*found, strict=True):
+        assert (fused - exact).norm() < 2 * (stock - exact).norm() + 1e-3 * exact.norm()
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -80,13 +103,21 @@ def test_replayed_steps_learn_as_plain_ones_with_short_batches_and_a_falling_rat
 
 @needs_gpu
 @pytest.mark.parametrize("model", ["ffven", "double-column", "dinov2"])
-def test_a_gpu_repeats_its_weights_and_a_cpu_gets_its_predictions(store, tmp_path, model):
-    prepare(GPU)
-    settings = Settings(model, batch_size=5, epochs=2)
+def test_a_graph_a_resume_and_plain_steps_give_one_model_that_a_cpu_agrees_with(
+    store, tmp_path, model, monkeypatch
+):
+    settings = Settings(model, batch_size=5, epochs=3)
     if model.endswith("-column"):
         settings = replace(settings, backbone="vgg16")
-    for name in "first", "second":
-        train(store, settings, tmp_path / name, device="cuda")
+    run = partial(train, store, settings, device="cuda")
+    run(tmp_path / "first")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Record, "add_epoch", Mock(side_effect=KeyboardInterrupt))
+        run(tmp_path / "resumed", save_seconds=0)
+    run(tmp_path / "resumed")
+    monkeypatch.setattr(replay, "STEPS_BEFORE_RECORDING", -1)
+    run(tmp_path / "plain")
+
     assert len({Checkpoint.load(run).digest() for run in tmp_path.iterdir()}) == 1
     on_gpu, on_cpu = (predict(tmp_path / "first", store, ["all"], d) for d in ("cuda", "cpu"))
     assert gap(on_gpu.outcomes.predicted, on_cpu.outcomes.predicted).max() < 0.02

@@ -10,7 +10,7 @@ from foveal.runtime.terminal import warn
 from foveal.runtime.weights import WeightsUnavailable
 from foveal.shards.store import Store
 from foveal.train.evaluation import Predictions, predict
-from foveal.train.folder import AnotherRun, Standing, standing_of
+from foveal.train.folder import AnotherRun, Standing, look_in
 from foveal.train.models import MODELS
 from foveal.train.plan import Run
 from foveal.train.run import train
@@ -45,7 +45,7 @@ class Experiments:
             if not card.photos["test"]:
                 raise FovealError(f"{self.store.folder} has no test photo for {settings.model}.")
             try:
-                states[settings] = standing_of(self.home(settings), card, self.store)
+                states[settings] = look_in(self.home(settings), card, self.store).standing
             except AnotherRun as error:
                 raise FovealError(f"{error} To start anew, change --out.") from None
         return states

@@ -87,7 +87,8 @@ class _Activation(torch.autograd.Function):
             (triton.cdiv(count, rows),),
             (count, width // pool, channels, pool, rows),
         )
-        _forward[ctx.grid](inputs.contiguous(), bias, outputs, winners, *ctx.sizes)
+        with torch.cuda.device_of(inputs):  # Triton launches on the current GPU.
+            _forward[ctx.grid](inputs.contiguous(), bias, outputs, winners, *ctx.sizes)
         ctx.save_for_backward(winners)
         return outputs
 

@@ -97,7 +97,7 @@ def _has_triton() -> bool:
         from triton.runtime import driver
 
         driver.active.get_current_target()  # Compiles a little C, the first time.
-    except (ImportError, RuntimeError, OSError, SubprocessError):
+    except (ImportError, RuntimeError, OSError, SubprocessError, AssertionError):
         warn("VGG runs faster with Triton, which needs a C compiler and Python's headers.")
         return False
     return True
