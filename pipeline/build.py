@@ -93,7 +93,7 @@ def plan_build(
         raise FovealError(
             f"{out} holds shards of the data set {earlier.dataset}. Give --out another folder."
         )
-    stages = Stages.configure(earlier.recipe.parameters if earlier else {}, settings)
+    stages = _stages(existing, settings)
     recipe = stages.recipe
     wanted = list(STAGES) if views is None else recipe.needed_for(views)
 
@@ -127,7 +127,7 @@ def plan_build(
 def plan_rerun(store: Store, stage: str, settings: Settings) -> Build:
     """One stage, the built stages that depend on it, and any input of theirs that is not fresh."""
     check_choice("stage", stage, STAGES)
-    stages = Stages.configure(store.manifest.recipe.parameters, settings)
+    stages = _stages(store, settings)
     recipe = stages.recipe
     affected = recipe.depending_on(stage)
     if others := [name for name in settings if name not in affected]:
@@ -169,6 +169,16 @@ def run_stage(
         build = plan_rerun(open_shards(folder), stage, settings)
         build.run(device, scheduler)
     return build.store
+
+
+def _stages(store: Store | None, settings: Settings) -> Stages:
+    stored = store.manifest.recipe.parameters if store else {}
+    if store and (foreign := [name for name in stored if name not in STAGES]):
+        raise FovealError(
+            f"{store.folder} has a stage {foreign[0]!r} that this Foveal lacks. "
+            "Build it with the Foveal that made it."
+        )
+    return Stages.configure(stored, settings)
 
 
 def _check_removals(store: Store, originals: Originals, prune: bool) -> None:

@@ -11,6 +11,7 @@ from foveal.runtime.commands import (
     PATH_OR_URL,
     Commands,
     comma_separated,
+    completing,
     device_option,
     json_option,
     shards_option,
@@ -104,7 +105,7 @@ def build_shards(
 
 
 @main.command("run-stage")
-@click.argument("stage")
+@click.argument("stage", shell_complete=completing("foveal.pipeline.stages:STAGES"))
 @click.option("--shards", type=PATH, required=True, help="The folder of shards.")
 @settings_option
 @device_option

@@ -111,7 +111,8 @@ def _without_deadly_photos(client: Client, job: Job) -> Job:
     if not deadly:
         raise FovealError(
             f"Workers keep dying on shard {job.shard.number}, and no photo is to blame. They may "
-            "be out of memory. What was finished is kept: free some and run the same command again."
+            "be out of memory, or have a --memory-limit under 2 GB a thread. What was finished is "
+            "kept: give them more, and run the same command again."
         )
     return replace(job, deadly=frozenset(deadly))
 

@@ -1,5 +1,6 @@
 """Builds on a Dask cluster that the user already has, whose workers may lack anything."""
 
+import asyncio
 import os
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -9,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from dask.system import CPU_COUNT
-from distributed import Client, get_worker
+from distributed import Client, Security, get_worker, rpc
 from distributed.comm import CommClosedError
 
 from foveal.pipeline.dispatch import Task, run_jobs, silence_dask, survives
@@ -17,6 +18,7 @@ from foveal.pipeline.jobs import Job
 from foveal.pipeline.workplace import Workplace
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME
+from foveal.runtime.terminal import say
 from foveal.runtime.text import first_few
 from foveal.runtime.urls import on_disk
 from foveal.shards.files import LocalFiles
@@ -28,11 +30,12 @@ def build_on_scheduler(
     jobs: list[Job], address: str, device: str, begin: Callable[[str], None]
 ) -> None:
     silence_dask()
+    say(f"Connecting to {address}.")
     try:
-        client = Client(address, set_as_default=False)
+        asyncio.run(_knock(address))
     except (OSError, ValueError, TypeError) as error:
         raise FovealError(f"Found no Dask scheduler at {address}: {error}.") from None
-    with client:
+    with Client(address, set_as_default=False) as client:
         try:
             survives(client, _task_for(device, jobs[0], only_check=True))
             begin(f"the cluster at {address}")
@@ -42,13 +45,20 @@ def build_on_scheduler(
             bare = [worker for worker, answer in answers.items() if not isinstance(answer, str)]
             who = f"Worker {first_few(bare)}" if bare else "A worker"
             raise FovealError(
-                f"{who} cannot run Foveal: {error}. Install it where `dask worker` runs."
+                f"{who} cannot run Foveal: {error}. "
+                "Install this same Foveal where `dask worker` runs."
             ) from None
         except (CancelledError, CommClosedError):
             raise FovealError(
                 f"Lost the scheduler at {address}. What was finished is kept: "
                 "run the same command again."
             ) from None
+
+
+async def _knock(address: str) -> None:
+    """A Client that fails to connect keeps the process from ending for a minute."""
+    async with rpc(address, connection_args=Security().get_connection_args("client")) as scheduler:
+        await scheduler.identity()
 
 
 def _task_for(device: str, job: Job, only_check: bool = False) -> Task:

@@ -2,7 +2,9 @@
 
 import re
 import signal
+from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import click
@@ -68,6 +70,11 @@ def comma_separated(
     _ctx: click.Context, _option: object, text: str | None
 ) -> tuple[str, ...] | None:
     return None if text is None else tuple(dict.fromkeys(part.strip() for part in text.split(",")))
+
+
+def completing(table: str) -> Callable[[object, object, str], list[str]]:
+    """Tab completion from the names in `module:TABLE`, which is imported only then."""
+    return lambda _ctx, _option, typed: [n for n in resolve_name(table) if n.startswith(typed)]
 
 
 def _checked_device(ctx: click.Context, _option: object, name: str) -> str:

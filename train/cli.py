@@ -12,6 +12,7 @@ from foveal.runtime.commands import (
     PATH,
     Commands,
     comma_separated,
+    completing,
     device_option,
     json_option,
     overwrite_option,
@@ -48,6 +49,7 @@ def main() -> None:
 @click.option("--out", type=PATH, help="The run's folder.  [default: runs/MODEL]")
 @click.option(
     "--model",
+    shell_complete=completing("foveal.train.models:MODELS"),
     help="ffven, ve-cnn, sdff, vgg16, random-vgg16, saliency-vgg16, single-column, double-column, "
     "triple-column or dinov2.  [default: ffven]",
 )
@@ -93,7 +95,7 @@ def run(
     if earlier:
         settings = starting_from(earlier, settings, chosen)
     out = out or Path("runs", settings.model)
-    train(
+    card = train(
         store,
         settings,
         out,
@@ -103,7 +105,9 @@ def run(
         init=earlier,
     )
     if ranks.is_leader():
-        show(f"The run is in {out}. Next: {command('train', 'evaluate', out, '--shards', shards)}")
+        split = () if card.photos["test"] else ("--split", "all")
+        evaluation = command("train", "evaluate", out, "--shards", shards, *split)
+        show(f"The run is in {out}. Next: {evaluation}")
 
 
 @main.command()

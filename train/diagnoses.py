@@ -1,5 +1,7 @@
 """Warnings about results that should not be trusted."""
 
+from pathlib import Path
+
 from foveal.runtime.terminal import warn
 from foveal.runtime.text import counted, first_few
 from foveal.shards.labels import Floats
@@ -17,9 +19,9 @@ def warn_of_collapse(task: Task, scores: Floats) -> None:
         )
 
 
-def warn_of_leaks(leaks: list[str]) -> None:
+def warn_of_leaks(run: Path, leaks: list[str]) -> None:
     if leaks:
         warn(
-            f"The model has met the picture of {counted(len(leaks), 'held-out photo')} before, "
-            f"which flatters the results: {first_few(leaks, 10)}."
+            f"{run} has met the picture of {counted(len(leaks), 'held-out photo')} before, "
+            f"which flatters the results. By id: {first_few(leaks, 10)}."
         )

@@ -31,6 +31,7 @@ from foveal.train.metrics import (
     constant_answer,
 )
 from foveal.train.protocols import LEFT_OUT
+from foveal.train.task import Mask
 
 FEWEST_TO_COMPARE = 20
 
@@ -42,7 +43,7 @@ class Predictions:
     labels: Labels
     probabilities: Floats
     leaks: list[str]
-    trained_on: int  # How many of these photos, whatever their split.
+    trained_on: Mask  # For each photo, whatever its split.
 
     @cached_property
     def outcomes(self) -> Outcomes:
@@ -97,9 +98,9 @@ def predict(
                 np.savez(file, allow_pickle=False, **{key: probabilities})
     trained_on = set(checkpoint.trained_on)
     leaks = data.leaks(rows, trained_on)
-    warn_of_leaks(leaks)
+    warn_of_leaks(run, leaks)
     warn_of_collapse(card.task, card.task.scores(probabilities))
-    seen = sum(photo in trained_on for photo in data.digests(rows))
+    seen = np.array([photo in trained_on for photo in data.digests(rows)])
     return Predictions(card, data.protocol, data.labels.take(rows), probabilities, leaks, seen)
 
 
@@ -120,7 +121,7 @@ def evaluate(predictions: Predictions) -> dict[str, Any]:
         "protocol": predictions.protocol,
         "high": predictions.card.task.rule,
         "splits": sorted(set(predictions.labels.splits)),
-        "trained_on": predictions.trained_on,
+        "trained_on": int(predictions.trained_on.sum()),
         "also_in_training": predictions.leaks,
     }
 
@@ -144,6 +145,7 @@ def compare(first: Predictions, second: Predictions) -> dict[str, Any]:
     intervals = bootstrap(differences, rows)
     return {
         "n": len(shared),
+        "trained_on": [int(first.trained_on[ours].sum()), int(second.trained_on[theirs].sum())],
         "metrics": {
             name: {
                 "first": a[name],

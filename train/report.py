@@ -8,7 +8,7 @@ from foveal.runtime.files import write_csv
 from foveal.runtime.terminal import show, show_table
 from foveal.runtime.text import counted
 from foveal.train.evaluation import Predictions
-from foveal.train.metrics import TITLES
+from foveal.train.metrics import FEWEST_TO_RESAMPLE, TITLES
 
 
 def figure(value: float | None) -> str:
@@ -38,6 +38,8 @@ def show_evaluation(result: dict[str, Any]) -> None:
             for n in names
         ),
     )
+    if result["n"] < FEWEST_TO_RESAMPLE:
+        show("These are too few photos for intervals. Try --split val,test, or rate more.")
     if slices := result["slices"]:
         show("")
         show_table(
@@ -50,8 +52,10 @@ def show_evaluation(result: dict[str, Any]) -> None:
 
 
 def show_comparison(result: dict[str, Any]) -> None:
+    first, second = result["trained_on"]
     show(
-        f"On the same {counted(result['n'], 'photo')}. The interval leaves out the noise of seeds."
+        f"On the same {counted(result['n'], 'photo')}, of which the first trained on {first:,} "
+        f"and the second on {second:,}. The interval leaves out the noise of seeds."
     )
     show_table(
         ["metric", "first", "second", "difference", "95% interval", "verdict"],

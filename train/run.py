@@ -13,7 +13,7 @@ from foveal.runtime.files import check_folder_is_ours, exclusive, inside
 from foveal.runtime.terminal import say, warn
 from foveal.shards.store import Store
 from foveal.train import ranks
-from foveal.train.checkpoint import Checkpoint
+from foveal.train.checkpoint import Card, Checkpoint
 from foveal.train.diagnoses import warn_of_collapse, warn_of_leaks
 from foveal.train.folder import (
     SUMMARY,
@@ -42,7 +42,7 @@ def train(
     save_seconds: float = 60,
     init: Checkpoint | None = None,
     parents: dict[str, Path] | None = None,
-) -> None:
+) -> Card:
     """Train into `folder`, or finish the same run there.
 
     It starts from `init`, else from its model's parents, which are runs of their own: in the
@@ -64,7 +64,7 @@ def train(
         # Only the leader's model gets its first weights. The others take them as training starts.
         standing, last = ranks.from_leader(begin)
         if standing == Standing.FINISHED:
-            return
+            return run.card
         if model.parents and not (init or last):
             homes = parents or {name: inside(folder, name) for name in model.parents}
             for name in model.parents:
@@ -81,6 +81,7 @@ def train(
             if ranks.is_leader():
                 model.warm_start([Checkpoint.load(homes[n]).model(CPU) for n in model.parents])
         _fit(run, folder, last, init, save_seconds)
+    return run.card
 
 
 def _found(run: Run, folder: Path, overwrite: bool, is_parent: bool) -> Found:
@@ -132,7 +133,7 @@ def _fit(
         *data.digests(data.rows(["train"], card.task)),
         *(init.trained_on if init else ()),
     }
-    warn_of_leaks(data.leaks(data.rows(["val", "test"], card.task), trained_on))
+    warn_of_leaks(folder, data.leaks(data.rows(["val", "test"], card.task), trained_on))
     prepare(run.device)
     run.model.place(run.device)
     with closing(Record(folder, card, data, sorted(trained_on), last, save_seconds)) as record:

@@ -142,6 +142,12 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
             run_stage(store_copy.folder, stage, settings)
         assert times(store_copy.folder) == before
 
+    def test_a_store_with_a_stage_of_its_makers_own_says_so(self, store_copy):
+        manifest = store_copy.folder / "manifest.json"
+        manifest.write_text(manifest.read_text().replace('"pad"', '"frame"'))
+        with pytest.raises(FovealError, match="stage 'frame' that this Foveal lacks"):
+            run_stage(store_copy.folder, "resize", {})
+
     def test_a_worker_with_a_gpus_code_and_threads_builds_the_same_views(
         self, source, store, tmp_path, monkeypatch
     ):

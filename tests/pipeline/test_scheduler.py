@@ -75,7 +75,7 @@ def test_workers_come_and_go_and_the_shards_are_as_if_built_here(build, cluster,
         assert len(list(out.glob("resize/*.receipt"))) < 8
         cluster.add_worker(threads=2)
         errors = process.communicate(timeout=300)[1]
-    assert process.returncode == 0 and len(errors.splitlines()) < 6, errors
+    assert process.returncode == 0 and len(errors.splitlines()) < 7, errors
     rerun = "pipeline", "run-stage", "random-crops", "--set=random-crops.seed=1", "--device=cpu"
     run(*rerun, "--shards=out", "--scheduler", cluster.address)
 
@@ -124,3 +124,8 @@ def test_no_worker_and_no_scheduler_are_errors_and_not_hangs(build, cluster, tmp
 
     assert "no Dask scheduler" in refusal(build, cluster.address, "--out=new", env=IMPATIENT)
     assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "tpc://127.0.0.1:8786"])
+def test_a_mistyped_address_is_refused(build, address):
+    assert "no Dask scheduler" in refusal(build, address)

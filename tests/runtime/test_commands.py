@@ -73,7 +73,12 @@ def test_a_mistake_gives_one_line_and_writes_nothing(tmp_path, monkeypatch, grou
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("pipeline bu", "build-shards"), ("train run --sh", "--shards"), ("foveal sc", "score")],
+    [
+        ("pipeline bu", "build-shards"),
+        ("train run --sh", "--shards"),
+        ("foveal sc", "score"),
+        ("pipeline run-stage en", "enhance"),
+    ],
 )
 def test_bash_completes_every_command(typed, offered):
     script = f"""

@@ -280,7 +280,7 @@ def test_a_comparison_tells_a_real_difference_from_noise(store, trained):
 
     def off_by(share, rows=range(20)):
         guesses = (1 - share) * card.task.targets(labels) + share * rng.dirichlet(np.ones(5), 20)
-        return Predictions(card, "", labels.take(rows), guesses[list(rows)], [], 0)
+        return Predictions(card, "", labels.take(rows), guesses[list(rows)], [], np.array(rows) < 3)
 
     def verdict(first, second):
         return compare(first, second)["metrics"]["mae"]["verdict"]
@@ -290,4 +290,5 @@ def test_a_comparison_tells_a_real_difference_from_noise(store, trained):
     assert verdict(off_by(0.5), off_by(0.5)) == "within noise"
     assert verdict(off_by(0.1), off_by(0.9, range(8))) == "too few photos to say"
     words = "train", "compare", trained("ffven"), trained("dinov2"), "--shards", store.folder
-    assert "On the same 4 photos" in run(*words).stdout
+    assert compare(off_by(0.1), off_by(0.9, range(19, 0, -1)))["trained_on"] == [2, 2]
+    assert "On the same 4 photos, of which the first trained on 0" in run(*words).stdout
