@@ -8,6 +8,7 @@ import csv
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -144,16 +145,14 @@ def build(views: Sequence[str], setup: Setup) -> None:
     photos = Photos(setup.photos, partial(_encoded_views, views))
     enhance = Enhancer(setup.device)
     loader = DataLoader(photos, TORCHRAY_BATCH, num_workers=core_count())
-    with TarWriter(str(setup.out / "views.tar")) as tar:
+    with TarWriter(str(setup.out / "views.tar")) as tar, ThreadPoolExecutor(core_count()) as pool:
         for resized, samples in watched(loader):
             interest, enhanced = (
                 found.cpu().numpy() for found in enhance(resized.to(setup.device))
             )
-            for row in range(len(resized)):
+            for row, encoded in enumerate(pool.map(png, enhanced)):
                 sample = {name: values[row] for name, values in samples.items()}
-                tar.write(
-                    sample | {"interest.npy": interest[row], "enhanced.png": png(enhanced[row])}
-                )
+                tar.write(sample | {"interest.npy": interest[row], "enhanced.png": encoded})
 
 
 def _drawn_views(columns: Sequence[Sequence[str]], path: Path, votes: Tensor) -> Any:
