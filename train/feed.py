@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from foveal.runtime.devices import CPU
 from foveal.runtime.terminal import progress
 from foveal.runtime.threads import core_count, map_ahead
 from foveal.runtime.transfers import stacked
@@ -15,35 +16,44 @@ from foveal.shards.labels import Floats, Rows
 from foveal.shards.reader import Reader
 from foveal.train import ranks
 from foveal.train.inputs import picture
+from foveal.train.loading import in_processes, process_count
 from foveal.train.models.base import Model
 from foveal.train.schedule import Step, split_rows
 
 PREDICTION_BATCH = 16
 MOST_THREADS = 16
+PICTURE_BYTES = 224 * 224 * 3
 
 Features = list[list[Tensor]]  # Of each input of each column.
 Table = NDArray[np.float32]  # A row for each photo.
 
 
 class Feed:
-    """Decodes on threads, ahead of the device."""
+    """Decodes ahead of the device."""
 
     def __init__(self, model: Model, reader: Reader, device: torch.device) -> None:
         self.model, self.reader, self.device = model, reader, device
-        self._threads = 1 if device.type == "cpu" else min(MOST_THREADS, core_count())
+        threads = 1 if device.type == "cpu" else min(MOST_THREADS, core_count())
+        self._on_threads = partial(map_ahead, threads=threads, ahead=threads + 1)
 
     def drawn(self, steps: Sequence[Step]) -> Iterator[list[Tensor]]:
         """For each step, each column's input on the device."""
 
-        def load(step: Step) -> list[Tensor]:
+        def load(step: Step, ready_for: torch.device) -> list[Tensor]:
             if not len(step.rows):
                 return []
             return [
-                self._load([column[draw] for draw in draws], step.rows)
+                self._load([column[draw] for draw in draws], step.rows, ready_for)
                 for column, draws in zip(self.model.columns, step.draws, strict=True)
             ]
 
-        for pictures in map_ahead(load, steps, self._threads, self._threads + 1):
+        batch_bytes = PICTURE_BYTES * max((step.draws.size for step in steps), default=0)
+        if count := process_count(self.device, batch_bytes):
+            # A forked process may not touch CUDA, so its batches are pinned on arrival.
+            batches = in_processes(partial(load, ready_for=CPU), steps, count, self.device)
+        else:
+            batches = self._on_threads(partial(load, ready_for=self.device), steps)
+        for pictures in batches:
             yield [self._to_device(batch) for batch in pictures]
 
     def every(self, batches: Sequence[Rows]) -> Iterator[Features]:
@@ -51,10 +61,11 @@ class Feed:
 
         def load(rows: Rows) -> list[list[Tensor]]:
             return [
-                [self._load([name] * len(rows), rows) for name in c] for c in self.model.columns
+                [self._load([name] * len(rows), rows, self.device) for name in c]
+                for c in self.model.columns
             ]
 
-        for pictures in map_ahead(load, batches, self._threads, self._threads + 1):
+        for pictures in self._on_threads(load, batches):
             yield [
                 [self._encode(n, batch) for batch in column] for n, column in enumerate(pictures)
             ]
@@ -81,12 +92,12 @@ class Feed:
     def _to_device(self, batch: Tensor) -> Tensor:
         return batch.to(self.device, non_blocking=True)
 
-    def _load(self, names: Sequence[str], rows: Rows) -> Tensor:
+    def _load(self, names: Sequence[str], rows: Rows, ready_for: torch.device) -> Tensor:
         pictures = [
             picture(name, partial(self.reader.read, row=row))
             for name, row in zip(names, rows, strict=True)
         ]
-        return stacked(pictures, self.device)
+        return stacked(pictures, ready_for)
 
     def _encode(self, column: int, pictures: Tensor) -> Tensor:
         return self.model.features(column, self._to_device(pictures))

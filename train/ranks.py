@@ -42,6 +42,11 @@ def count() -> int:
     return distributed.get_world_size() if are_joined() else 1
 
 
+def count_here() -> int:
+    """On this machine."""
+    return int(os.environ["LOCAL_WORLD_SIZE"]) if are_joined() else 1
+
+
 def rank() -> int:
     return distributed.get_rank() if are_joined() else 0
 
@@ -54,7 +59,7 @@ def own_device(name: str) -> torch.device:
     devices = find_devices(name)
     if not are_joined() or devices == [CPU]:
         return devices[0]
-    if (here := int(os.environ["LOCAL_WORLD_SIZE"])) > len(devices):
+    if (here := count_here()) > len(devices):
         raise FovealError(
             f"torchrun started {here} processes here, and --device {name} gives them "
             f"{counted(len(devices), 'GPU')}. Each needs its own: lower --nproc-per-node."

@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from foveal.pipeline.cli import main as pipeline
+from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.runtime.urls import locate
 from foveal.shards import open_shards
@@ -19,6 +20,7 @@ from foveal.shards.status import status_of
 from foveal.shards.verify import verify
 from foveal.tools.preview import preview_store
 from foveal.train.cli import main as train
+from foveal.train.loading import in_processes
 from tests.samples import contents, wait_until
 from tests.shards.test_store import DAMAGE, flip, write_store
 
@@ -56,6 +58,14 @@ def test_only_the_tars_that_are_read_are_fetched_and_only_once(bucket, gateway):
     assert gateway.fetched(".tar") == TARS[:1]
     assert read(bucket.url) == read(bucket.url) == [0, 1, 2, 3]
     assert gateway.fetched(".tar") == TARS
+
+
+def test_the_forked_processes_that_feed_a_gpu_share_each_download(bucket, gateway):
+    paint(bucket.folder)
+    reader = open_shards(bucket.url).reader(["view"])
+    levels = in_processes(lambda row: int(reader.read("view", row)[0]), range(4), 2, CPU)
+    assert list(levels) == [0, 1, 2, 3]
+    assert sorted(gateway.fetched(".tar")) == TARS
 
 
 def test_a_changed_store_is_fetched_again_in_place_of_the_old(bucket):
