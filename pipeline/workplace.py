@@ -21,10 +21,11 @@ def workplaces(device_name: str) -> list[Workplace]:
     """One for each core, or several for each GPU, as far as memory allows."""
     from foveal.runtime.devices import CPU, find_devices, gpu_memory
 
-    devices, each = find_devices(device_name), MOST_WORKERS
+    devices, each, threads_in_all = find_devices(device_name), MOST_WORKERS, CPU_COUNT
     if devices != [CPU]:
         host_fits = min(CPU_COUNT // GPU_WORKER_CORES, MEMORY_LIMIT // GPU_WORKER_BYTES)
         gpu_fits = min(map(gpu_memory, devices)) // GPU_WORKER_VIDEO_BYTES
         each = max(1, min(host_fits // len(devices), gpu_fits))
-    threads = max(1, CPU_COUNT // (each * len(devices)))
+        threads_in_all *= 2  # To use the cores of workers that are waiting for the GPU or the disk.
+    threads = max(1, threads_in_all // (each * len(devices)))
     return [Workplace(str(device), threads) for device in devices * each]

@@ -4,6 +4,7 @@ import ctypes
 import platform
 import re
 from functools import cache
+from subprocess import SubprocessError
 
 import torch
 
@@ -50,6 +51,21 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return torch.cpu._is_avx512_bf16_supported()
+
+
+@cache
+def runs_triton(device: torch.device) -> bool:
+    """Where it does not, plain torch operations give the same results more slowly."""
+    if device.type != "cuda" or not has_fast_bfloat16(device):  # Triton needs the same GPUs.
+        return False
+    try:
+        from triton.runtime import driver
+
+        driver.active.get_current_target()  # Compiles a little C, the first time.
+    except (ImportError, RuntimeError, OSError, SubprocessError, AssertionError):
+        warn("The GPU would be faster with Triton, which needs a C compiler and Python's headers.")
+        return False
+    return True
 
 
 def gpu_memory(device: torch.device) -> int:

@@ -55,6 +55,12 @@ def whole_file(location: Location) -> Iterator[BinaryIO]:
         location.upload(path)
 
 
+def start_saving(file: BinaryIO, start: int) -> None:
+    """Have the disk take what is written from `start` on, so that the end waits for little."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(file.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+
+
 def write_if_changed(path: Path, content: bytes) -> None:
     if not path.exists() or path.read_bytes() != content:
         with atomic_write(path) as file:

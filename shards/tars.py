@@ -10,10 +10,13 @@ import numpy as np
 from zlib_ng.zlib_ng import crc32
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.files import start_saving
 from foveal.runtime.text import command
 from foveal.runtime.urls import Location, Url
 from foveal.shards.codec import Member, tar_key
 from foveal.shards.receipts import Index
+
+SAVING_STEP = 1 << 21
 
 
 def _padding(size: int) -> int:
@@ -28,6 +31,7 @@ class TarWriter:
         self.index = Index([], [], {view: [] for view in views})
         self.size = 0
         self.checksum = 0
+        self._saving_up_to = 0
 
     def add(self, photo_id: str, photo_digest: str, members: Mapping[str, Member]) -> None:
         """Write this tar's own views from among `members`."""
@@ -55,6 +59,9 @@ class TarWriter:
         self._file.write(blocks)
         self.size += len(blocks)
         self.checksum = crc32(blocks, self.checksum)
+        if self.size - self._saving_up_to > SAVING_STEP:
+            start_saving(self._file, self._saving_up_to)
+            self._saving_up_to = self.size
 
 
 class TarReader:

@@ -1,6 +1,7 @@
 """Small data sets, and ways to run the commands as users do."""
 
 import hashlib
+import os
 import signal
 import subprocess
 import sys
@@ -115,3 +116,11 @@ def touched(before, folder):
 
 def gap(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second, float))
+
+
+def run_in_tritons_interpreter(check):
+    """In a new process, since Triton reads the setting as it is imported."""
+    pytest.importorskip("triton")
+    script = f"from {check.__module__} import {check.__name__} as check; check()"
+    env = os.environ | {"TRITON_INTERPRET": "1"}
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)

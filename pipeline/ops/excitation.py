@@ -5,7 +5,7 @@ in proportion to how much each of them excited it, so the signal's total stays 1
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -158,6 +158,11 @@ class Excitation(nn.Module):
         return signal.float().sum(dim=1)
 
 
+def _convolutions(*, in_tf32: bool) -> Any:
+    """Left alone, a GPU would run all fp32 convolutions in TF32."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=in_tf32)
+
+
 class InterestMaps:
     """Runs in bfloat16 where that is fast and close enough, and settles near-ties in fp32."""
 
@@ -170,13 +175,16 @@ class InterestMaps:
         rounding_is_safe = layer in BFLOAT16_LAYERS and has_fast_bfloat16(device)
         self.fast = network(torch.bfloat16) if rounding_is_safe else None
 
-    # Left alone, a GPU would run fp32 convolutions in TF32.
-    @torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
     def __call__(self, pictures: Tensor) -> Tensor:
         """(N, 224, 224, 3) uint8 -> (N, h, w) float32."""
+        with _convolutions(in_tf32=False):
+            return self._maps(pictures)
+
+    def _maps(self, pictures: Tensor) -> Tensor:
         if self.fast is None:
             return self.exact(pictures)[0]
-        ascent = self.fast.ascend(pictures)
+        with _convolutions(in_tf32=True):  # Still eight times as fine as bfloat16.
+            ascent = self.fast.ascend(pictures)
         leaders = ascent.logits.topk(2)
         classes, (best, second) = leaders.indices[:, 0], leaders.values.unbind(dim=1)
         (is_near_tie,) = fetch([best - second < NEAR_TIE])

@@ -5,6 +5,7 @@ from torch.nn import functional as F
 
 from foveal.pipeline.ops.canvas import Canvas
 from foveal.pipeline.ops.grey import pick, to_grey
+from foveal.runtime.devices import runs_triton
 
 RADII = (12, 24, 28, 48, 56, 112)  # of the squares that each pixel is compared with
 MARGIN = max(RADII)
@@ -20,24 +21,28 @@ def fine_grained(canvas: Canvas) -> Canvas:
     # A 1x1 photo has no surround to stand out from, so all of it counts as outside.
     has_surround = heights * widths > 1
     outside = (rows >= heights * has_surround)[:, :, None] | (columns >= widths)[:, None]
-
     grey = _smooth_grey(canvas).masked_fill_(outside, 0).float()
     integral = _integral(grey)
-    centre = has_surround.float()[:, :, None]  # a pixel is no part of its own surround
-    brighter = torch.zeros_like(grey, dtype=torch.int16)
-    net = torch.zeros_like(brighter)
-    for radius in RADII:
-        tall, wide = _extent(rows, heights, radius), _extent(columns, widths, radius)
-        count = (tall[:, :, None] * wide[:, None]).sub_(centre)
-        surround = _square_sums(integral, radius).sub_(grey)
-        # OpenCV drops the fraction at each radius, which shows in a faint photo.
-        contrast = torch.addcdiv(grey, surround, count, value=-1).short()
-        net += contrast
-        brighter += contrast.clamp_(min=0)
 
-    darker = brighter - net
+    if runs_triton(grey.device):
+        from foveal.pipeline.ops.kernels import contrasts
+
+        brighter, darker = contrasts(grey, integral, canvas.heights, canvas.widths, RADII)
+    else:
+        centre = has_surround.float()[:, :, None]  # a pixel is no part of its own surround
+        brighter, net = grey.new_zeros(2, *grey.shape, dtype=torch.int16)
+        for radius in RADII:
+            tall, wide = _extent(rows, heights, radius), _extent(columns, widths, radius)
+            count = (tall[:, :, None] * wide[:, None]).sub_(centre)
+            surround = _square_sums(integral, radius).sub_(grey)
+            # OpenCV drops the fraction at each radius, which shows in a faint photo.
+            contrast = torch.addcdiv(grey, surround, count, value=-1).short()
+            net += contrast
+            brighter += contrast.clamp_(min=0)
+        brighter, darker = (part.masked_fill_(outside, 0) for part in (brighter, brighter - net))
+
     # The rare sum above 255 wraps around, as it does in OpenCV.
-    maps = _to_full_range(brighter, outside) + _to_full_range(darker, outside)
+    maps = _to_full_range(brighter) + _to_full_range(darker)
     return Canvas(maps[..., None], canvas.heights, canvas.widths)
 
 
@@ -81,8 +86,7 @@ def _extent(lines: torch.Tensor, sizes: torch.Tensor, radius: int) -> torch.Tens
     return ((lines + radius).minimum(sizes - 1) - (lines - radius).clamp(min=-1)).float()
 
 
-def _to_full_range(contrast: torch.Tensor, outside: torch.Tensor) -> torch.Tensor:
+def _to_full_range(contrast: torch.Tensor) -> torch.Tensor:
     """(N, H, W) contrast to uint8 that peaks at 255 in each photo, unless it is all zero."""
-    contrast = contrast.masked_fill(outside, 0)
     peaks = contrast.amax(dim=(1, 2), keepdim=True).clamp(min=1)
     return (contrast / peaks).double().mul_(255).to(torch.uint8)

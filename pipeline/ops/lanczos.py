@@ -1,54 +1,77 @@
-"""Pillow's Lanczos resize, for a whole canvas in two matrix products."""
+"""Pillow's Lanczos resize, for a whole canvas in two passes."""
+
+import math
+from typing import NamedTuple
 
 import PIL
 import torch
 from torch import Tensor
 
 from foveal.pipeline.ops.canvas import Canvas
+from foveal.runtime.devices import runs_triton
 
 LOBES = 3
-# Pillow's weights are whole multiples of this. Sums of them are exact in fp64, as in Pillow.
-WEIGHT_STEP = 2.0**-22
+WEIGHT_BITS = 22  # Pillow's weights are whole numbers, which add up to about 2 to this power.
 # From version 13, Pillow starts with the height if that shrinks by over twice as many pixels as
 # the width. The order of the passes moves some pixels by several levels.
 TALL_GOES_DOWN_FIRST = int(PIL.__version__.split(".")[0]) >= 13
 
 
+class Taps(NamedTuple):
+    firsts: Tensor  # (N, side): the first source pixel of each new one.
+    weights: Tensor  # (N, taps, side): of that one and the next. Zero outside the picture.
+
+
 def lanczos(canvas: Canvas, side: int, *, square: bool = False) -> Tensor:
     """Resize each picture to (N, side, side, C) uint8; with `square`, centred on black first."""
-    _, height, width, _ = canvas.pixels.shape
     spans_down, spans_across = canvas.heights, canvas.widths
     if square:
         spans_down = spans_across = torch.maximum(canvas.heights, canvas.widths)
-    longest = max(height, width)
-    across = _weights(canvas.widths, spans_across, side, longest)[..., :width]
-    down = _weights(canvas.heights, spans_down, side, longest)[..., :height]
+    longest = max(canvas.pixels.shape[1:3])
+    across = _taps(canvas.widths, spans_across, side, longest)
+    down = _taps(canvas.heights, spans_down, side, longest)
+    if square or not TALL_GOES_DOWN_FIRST:
+        return _downward(_sideways(canvas.pixels, across), down)
 
-    planes = canvas.pixels.permute(0, 3, 1, 2).to(
-        torch.float64, memory_format=torch.contiguous_format
-    )
-    resized = _resample(_resample(planes, across).mT, down).mT
-    if TALL_GOES_DOWN_FIRST and not square:
-        is_tall = canvas.heights - side > 2 * (canvas.widths - side).clamp(min=0)
-        down_first = _resample(_resample(planes.mT, down).mT, across)
-        resized = torch.where(is_tall.view(-1, 1, 1, 1), down_first, resized)
-    return resized.permute(0, 2, 3, 1).to(torch.uint8).contiguous()
+    def only(chosen: Tensor, taps: Taps) -> Taps:
+        """The other pictures come out black, and cost the kernel nothing."""
+        return Taps(taps.firsts, taps.weights * chosen.view(-1, 1, 1))
 
-
-def _resample(planes: Tensor, weights: Tensor) -> Tensor:
-    """One pass along the last axis, rounded to 8-bit levels."""
-    return (planes @ weights.mT[:, None]).add_(0.5).floor_().clamp_(0, 255)
+    tall = canvas.heights - side > 2 * (canvas.widths - side).clamp(min=0)
+    wide_ones = _downward(_sideways(canvas.pixels, only(~tall, across)), only(~tall, down))
+    return wide_ones + _sideways(_downward(canvas.pixels, only(tall, down)), only(tall, across))
 
 
-def _weights(lengths: Tensor, spans: Tensor, side: int, longest: int) -> Tensor:
-    """(N, side, longest): each source pixel's weight, for pictures centred in `spans` pixels."""
-    spans, margins = spans.view(-1, 1, 1), ((spans - lengths) // 2).view(-1, 1, 1)
-    sources = torch.arange(longest, device=spans.device)
+def _downward(pixels: Tensor, taps: Taps) -> Tensor:
+    return _sideways(pixels.flatten(2)[:, None], taps)[:, 0].unflatten(2, pixels.shape[2:])
+
+
+def _sideways(pixels: Tensor, taps: Taps) -> Tensor:
+    """(N, H, W, C) uint8 -> (N, H, side, C) uint8."""
+    if runs_triton(pixels.device):
+        from foveal.pipeline.ops.kernels import resample
+
+        return resample(pixels, *taps, WEIGHT_BITS)
+    width, (photos, count, side) = pixels.shape[2], taps.weights.shape
+    sources = taps.firsts[:, None] + torch.arange(count, device=pixels.device)[:, None]
+    matrix = taps.weights.new_zeros(photos, width, side)
+    matrix.scatter_add_(1, sources.clamp(0, width - 1), taps.weights / 2**WEIGHT_BITS)
+    sums = torch.einsum("nhwc,nws->nhsc", pixels.double(), matrix)  # Exact, as in Pillow.
+    return sums.add_(0.5).clamp_(0, 255).to(torch.uint8, memory_format=torch.contiguous_format)
+
+
+def _taps(lengths: Tensor, spans: Tensor, side: int, longest: int) -> Taps:
+    """For pictures of (N,) `lengths`, each centred in its `spans` pixels."""
+    lengths, spans = lengths.view(-1, 1, 1), spans.view(-1, 1, 1)
     scales = spans.double() / side
-    centres = (torch.arange(side, device=spans.device).view(-1, 1) + 0.5) * scales
-    distances = (sources + 0.5 - centres) / scales.clamp(min=1)
+    stretch = scales.clamp(min=1)
+    centres = (torch.arange(side, device=spans.device) + 0.5) * scales
+    count = math.ceil(2 * LOBES * max(1, longest / side)) + 2
+    firsts = (centres - LOBES * stretch).clamp(min=0).long()
+    sources = firsts + torch.arange(count, device=spans.device)[:, None]
+    distances = (sources + 0.5 - centres) / stretch
     weights = distances.sinc() * (distances / LOBES).sinc()
     weights *= (distances.abs() < LOBES) & (sources < spans)
-    weights = (weights / weights.sum(dim=2, keepdim=True) / WEIGHT_STEP).round() * WEIGHT_STEP
-    # Whatever wraps around meets the canvas's zeros.
-    return weights.gather(2, ((sources + margins) % longest).expand_as(weights))
+    weights = (weights / weights.sum(dim=1, keepdim=True) * 2**WEIGHT_BITS).round()
+    sources = sources - (spans - lengths) // 2
+    return Taps(sources[:, 0], weights * ((sources >= 0) & (sources < lengths)))

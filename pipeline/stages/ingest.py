@@ -75,7 +75,7 @@ class Ingest:
         if scale < 1:
             width, height = (max(1, round(length * scale)) for length in image.size)
             image = image.resize((width, height), Image.Resampling.LANCZOS)
-        return Photo(np.array(image))
+        return Photo(np.asarray(image))
 
     def from_file(self, path: Location) -> Photo:
         with _opened(path) as file:

@@ -8,10 +8,10 @@ from foveal.runtime import devices
 @pytest.mark.parametrize(
     ("cores", "memory", "gpus", "gpu_memory", "workers", "threads", "batch_size"),
     [
-        pytest.param(16, 128, 1, 85, 8, 2, 64, id="a server"),
-        pytest.param(16, 128, 4, 85, 8, 2, 64, id="the same cores for four GPUs"),
-        pytest.param(16, 128, 1, 16, 2, 8, 64, id="a middling GPU"),
-        pytest.param(8, 8, 1, 4, 1, 8, 26, id="a laptop"),
+        pytest.param(16, 128, 1, 85, 8, 4, 64, id="a server"),
+        pytest.param(16, 128, 4, 85, 8, 4, 64, id="the same cores for four GPUs"),
+        pytest.param(16, 128, 1, 16, 2, 16, 64, id="a middling GPU"),
+        pytest.param(8, 8, 1, 4, 1, 16, 26, id="a laptop"),
     ],
 )
 def test_workers_and_batches_fit_the_machine(

@@ -1,30 +1,32 @@
 """What only a GPU runs in training. Triton's interpreter checks the kernels without one."""
 
 import copy
-import os
-import subprocess
-import sys
 from dataclasses import replace
 from functools import partial
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional
 
-from foveal.runtime.devices import CPU
-from foveal.train import losses, replay
+from foveal.runtime.devices import CPU, runs_triton
+from foveal.runtime.errors import FovealError
+from foveal.train import loading, losses, replay
 from foveal.train.checkpoint import Checkpoint
 from foveal.train.evaluation import predict
+from foveal.train.feed import Feed
+from foveal.train.inputs import views_of
 from foveal.train.learner import Learner
 from foveal.train.models import MODELS, trunks
 from foveal.train.record import Record
 from foveal.train.run import train
+from foveal.train.schedule import epoch_steps
 from foveal.train.settings import Settings
-from tests.samples import DEVICES, GPU, gap, needs_gpu
+from tests.samples import DEVICES, GPU, gap, needs_gpu, run_in_tritons_interpreter
 
 
-def check_activation(device, dtype=torch.float32):
+def check_activation(device=CPU, dtype=torch.float32):
     from foveal.train.models.activation import activate
 
     torch.manual_seed(0)
@@ -45,11 +47,7 @@ def check_activation(device, dtype=torch.float32):
 
 @pytest.mark.slow
 def test_the_fused_activation_and_its_gradients_in_tritons_interpreter():
-    pytest.importorskip("triton")
-    script = f"import {__name__} as tests; tests.check_activation('cpu')"
-    subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"TRITON_INTERPRET": "1"}, check=True
-    )
+    run_in_tritons_interpreter(check_activation)
 
 
 @needs_gpu
@@ -59,7 +57,7 @@ def test_the_fused_activation_and_its_gradients_on_a_gpu():
 
 @needs_gpu
 def test_a_fused_block_is_as_close_to_fp32_as_a_stock_one_in_bfloat16():
-    assert trunks._has_triton()
+    assert runs_triton(GPU)
     torch.manual_seed(0)
     block, maps = trunks.Trunk("vgg16").to(GPU).blocks[2], torch.rand(4, 128, 56, 56, device=GPU)
 
@@ -121,3 +119,27 @@ def test_a_graph_a_resume_and_plain_steps_give_one_model_that_a_cpu_agrees_with(
     assert len({Checkpoint.load(run).digest() for run in tmp_path.iterdir()}) == 1
     on_gpu, on_cpu = (predict(tmp_path / "first", store, ["all"], d) for d in ("cuda", "cpu"))
     assert gap(on_gpu.outcomes.predicted, on_cpu.outcomes.predicted).max() < 0.02
+
+
+@pytest.mark.slow
+def test_loading_in_processes_gives_the_same_batches_and_plain_errors(store_copy, monkeypatch):
+    model = MODELS["double-column"](Settings(backbone="alexnet"), 2)
+    reader = store_copy.reader(views_of(model.columns))
+    steps = epoch_steps(reader, np.arange(20), model.columns, 3, np.random.default_rng(0))
+    feed = Feed(model, reader, CPU)
+    on_threads = list(feed.drawn(steps))
+    monkeypatch.setattr("foveal.train.feed.process_count", lambda *_: 2)
+    torch.testing.assert_close(list(feed.drawn(steps)), on_threads)
+
+    (store_copy.folder / "random-crops/00001.tar").unlink()
+    with pytest.raises(FovealError, match=r"^\S+00001.tar is missing"):
+        list(feed.drawn(steps))
+
+
+@pytest.mark.parametrize(("megabytes", "expected"), [(64, 0), (4000, 12)])
+def test_a_containers_small_shared_memory_leaves_loading_to_threads(
+    monkeypatch, megabytes, expected
+):
+    monkeypatch.setattr(loading, "core_count", lambda: 16)
+    monkeypatch.setattr(loading.shutil, "disk_usage", lambda _: Mock(free=megabytes * 10**6))
+    assert loading.process_count(GPU, 16 * 224 * 224 * 3) == expected

@@ -1,8 +1,6 @@
 """The convolutional parts of VGG and AlexNet, block by block."""
 
 from collections.abc import Sequence
-from functools import cache
-from subprocess import SubprocessError
 
 import torch
 from safetensors import safe_open
@@ -10,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models import AlexNet, vgg
 
+from foveal.runtime.devices import runs_triton
 from foveal.runtime.errors import check_choice
-from foveal.runtime.terminal import warn
 from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD, weights_file
 
 VGG_LAYOUTS = {"vgg19": "E", "vgg16": "D"}
@@ -73,9 +71,10 @@ class Trunk(nn.Module):
     def forward(self, pictures: Tensor) -> list[Tensor]:
         """The output of each block."""
         maps = [self.normalise(pictures)]
-        fuses = self.is_pretrained and pictures.is_cuda and torch.is_autocast_enabled("cuda")
+        is_vgg_in_bfloat16 = self.is_pretrained and torch.is_autocast_enabled("cuda")
+        fuses = is_vgg_in_bfloat16 and runs_triton(pictures.device)
         for block in self.blocks:
-            maps.append(_fused(block, maps[-1]) if fuses and _has_triton() else block(maps[-1]))
+            maps.append(_fused(block, maps[-1]) if fuses else block(maps[-1]))
         return maps[1:]
 
 
@@ -89,18 +88,6 @@ def _fused(block: nn.Module, maps: Tensor) -> Tensor:
         maps = functional.conv2d(maps, layer.weight, padding=1)
         maps = activate(maps, layer.bias, pool=2 if layer is convolutions[-1] else 1)
     return maps
-
-
-@cache
-def _has_triton() -> bool:
-    try:
-        from triton.runtime import driver
-
-        driver.active.get_current_target()  # Compiles a little C, the first time.
-    except (ImportError, RuntimeError, OSError, SubprocessError, AssertionError):
-        warn("VGG runs faster with Triton, which needs a C compiler and Python's headers.")
-        return False
-    return True
 
 
 def he_initialise(layer: nn.Module) -> None:
