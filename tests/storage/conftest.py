@@ -94,7 +94,7 @@ def gateway(running_gateway, monkeypatch, tmp_path):
     return running_gateway
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # These tests can leave the server spinning on a core.
 def served(running_gateway, tmp_path_factory):
     """The folder whose subfolders the server offers as buckets."""
     serve = ["rclone", "serve", "s3"]
