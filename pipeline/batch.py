@@ -58,11 +58,11 @@ class Batch:
         """Cut (left, top, right, bottom) boxes from each croppable photo: (boxes, N, S, S, 3)."""
         cuts = []
         for number, (photo, own_boxes) in enumerate(zip(self.photos, boxes, strict=True)):
+            spans = [np.s_[y0:y1, x0:x1] for x0, y0, x1, y1 in own_boxes]
             if self.use_canvas and photo.croppable is photo.pixels:
-                pixels = self.canvas.pixels[number]
+                cuts += [self.canvas.pixels[number][span] for span in spans]
             else:
-                pixels = send(photo.croppable, self.device)
-            cuts += [pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in own_boxes]
+                cuts += [send(photo.croppable[span], self.device) for span in spans]
         return torch.stack(cuts).unflatten(0, (len(self.photos), -1)).transpose(0, 1)
 
     @torch.inference_mode()

@@ -15,8 +15,10 @@ from distributed import Client, Future, KilledWorker
 
 from foveal.pipeline.decoding import Rejected
 from foveal.pipeline.jobs import Job
+from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress, warn
+from foveal.runtime.urls import Location
 
 Task = Callable[[], None]
 
@@ -103,10 +105,10 @@ def _survived(future: Future[None]) -> bool:
 def _without_deadly_photos(client: Client, job: Job) -> Job:
     """Decode each photo in a task of its own, to learn which of them kill a worker."""
     deadly = set()
-    if job.originals and not job.deadly:
+    if (originals := job.originals) and not job.deadly:
         warn(f"Shard {job.shard.number} keeps killing its worker. Trying its photos one by one.")
-        for photo_id in job.shard.plan.ids:
-            if not survives(client, partial(_decode, job, photo_id)):
+        for photo_id, file in originals.files.items():
+            if not survives(client, partial(_decode, job.stages.ingest, originals.root / file)):
                 deadly.add(photo_id)
     if not deadly:
         raise FovealError(
@@ -117,7 +119,6 @@ def _without_deadly_photos(client: Client, job: Job) -> Job:
     return replace(job, deadly=frozenset(deadly))
 
 
-def _decode(job: Job, photo_id: str) -> None:
-    assert job.originals
+def _decode(ingest: Ingest, path: Location) -> None:
     with suppress(Rejected):
-        job.stages.ingest.from_file(job.originals.root / job.originals.files[photo_id])
+        ingest.from_file(path)

@@ -13,9 +13,8 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.text import printable
 from foveal.runtime.urls import Url, locate, on_disk, without_credentials
 
-LACK_OF_MEMORY = re.compile(
-    "MemoryError|out of memory|ALLOC_FAILED"
-)  # Also CUDA's libraries' words.
+# As Python, torch and CUDA's libraries put it.
+LACK_OF_MEMORY = re.compile("MemoryError|out of memory|ALLOC_FAILED")
 OUT_OF_MEMORY = "Out of memory. Free some, lower any --batch-size, or choose another --device."
 
 

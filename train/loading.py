@@ -20,7 +20,7 @@ BATCHES_IN_FLIGHT = 4  # For each process: DataLoader's two, and room to spare.
 
 
 def process_count(device: torch.device, batch_bytes: int) -> int:
-    """None where shared memory cannot hold their batches, as in a container with its default."""
+    """Zero where shared memory cannot hold their batches, as in a container with its default."""
     if device.type == "cpu":
         return 0
     count = min(MOST_PROCESSES, core_count() * 3 // 4 // ranks.count_here())
