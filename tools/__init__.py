@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from foveal.tools.scoring.scorer import Score, Scorer
+    from foveal.tools.scoring.score import Score
+    from foveal.tools.scoring.scorer import Scorer
 
 __all__ = ["Score", "Scorer"]
 

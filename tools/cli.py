@@ -1,6 +1,5 @@
 """The `foveal` command. Each subcommand imports what it needs, so that --help answers at once."""
 
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,6 @@ import click
 from foveal.pipeline.cli import scheduler_option, workers_option
 from foveal.runtime.commands import (
     PATH,
-    PATH_OR_URL,
     Commands,
     NameIn,
     comma_separated,
@@ -20,14 +18,23 @@ from foveal.runtime.commands import (
 )
 from foveal.runtime.storage import Location
 from foveal.tools.fit.cli import fit
-from foveal.train.builtin import COMBINED, NAMES
-from foveal.train.options import COUNT, SEED, protocol_options, schedule_options, split_option
+from foveal.tools.info import info
+from foveal.tools.preview.cli import preview
+from foveal.tools.scoring.cli import score
+from foveal.tools.selection.cli import select
+from foveal.tools.stars.cli import stars
+from foveal.train.builtin import COMBINED
+from foveal.train.options import COUNT, SEED, protocol_options, schedule_options
 
 
 @click.group(cls=Commands)
 @click.version_option(package_name="foveal")
 def main() -> None:
     """Score photos with aesthetics models. `pipeline` builds shards, and `train` trains models."""
+
+
+for command in score, select, stars, fit, preview, info:
+    main.add_command(command)
 
 
 @main.command()
@@ -39,91 +46,6 @@ def demo(out: Path, device: str, workers_per_gpu: int | None) -> None:
     from foveal.tools.demo import run_demo
 
     run_demo(out, device, workers_per_gpu)
-
-
-@main.command()
-@click.argument("paths", type=PATH, nargs=-1, required=True, metavar="[RUN] PATHS...")
-@click.option(
-    "--model", type=click.Choice(NAMES), help="A built-in model.  [default: builtin, with no RUN]"
-)
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["table", "csv", "json", "jsonl"]),
-    help="[default: from the suffix of --out, else table]",
-)
-@click.option("--sort", is_flag=True, help="Best first.")
-@click.option("--top", type=COUNT, help="Only this many of the best.")
-@click.option(
-    "--out",
-    type=PATH,
-    help="Write to this .csv, .json, .jsonl, .parquet, .xlsx or .txt file. "
-    "If interrupted, the same command resumes.",
-)
-@overwrite_option
-@device_option
-def score(
-    paths: tuple[Path, ...],
-    model: str | None,
-    form: str | None,
-    device: str,
-    out: Path | None,
-    **output: Any,
-) -> None:
-    """Score the photos in PATHS, which are files or folder trees.
-
-    With no RUN, the built-in model gives each photo's beauty, its technical quality, and a score
-    that combines them. Its beauty head is for research only, and `--model quality` is for any use.
-    """
-    from foveal.tools.scoring.formats import choose_format
-
-    form = choose_format(form, out)
-
-    from foveal.tools.scoring.arguments import split_arguments
-    from foveal.tools.scoring.command import Output, score_photos
-
-    run, photos = split_arguments(paths, model)
-    score_photos(run, photos, Output(form, file=out, **output), device, model)
-
-
-@main.command()
-@click.argument("paths", type=PATH, nargs=-1)
-@click.option("--shards", type=PATH_OR_URL, help="A folder of shards, in place of PATHS.")
-@click.option("--run", type=PATH, help="Add predictions by a run, or builtin, beauty or quality.")
-@split_option
-@click.option("--count", type=COUNT, default=12, help="How many photos' views to show.")
-@click.option("--out", type=PATH, default="preview.html")
-@overwrite_option
-@device_option
-def preview(
-    paths: tuple[Path, ...],
-    shards: Location | None,
-    run: Path | None,
-    split: tuple[str, ...],
-    count: int,
-    out: Path,
-    overwrite: bool,
-    device: str,
-) -> None:
-    """Write one HTML page that shows the views of shards, or of the photos in PATHS."""
-    from foveal.runtime.files import write_if_changed
-    from foveal.runtime.outputs import check_may_write
-    from foveal.runtime.terminal import show
-    from foveal.shards import open_shards
-
-    if bool(paths) == bool(shards):
-        raise click.UsageError("Give either --shards or some photos.")
-
-    from foveal.tools.preview import preview_photos, preview_store
-    from foveal.tools.scoring.preprocess import expand
-
-    check_may_write(out, overwrite, chain(filter(None, (run, shards)), expand(paths)))
-    if shards:
-        page = preview_store(open_shards(shards), count, run, split, device)
-    else:
-        page = preview_photos(paths, count, run, device)
-    write_if_changed(out, page.html())
-    show(f"Wrote {out}.")
 
 
 @main.command()
@@ -174,9 +96,6 @@ def reproduce(
 
     experiments = Experiments(store, out, Settings(**options), seed_numbers, device)
     reproduce(experiments, paper, backbone, only_plan=plan)
-
-
-main.add_command(fit)
 
 
 @main.command()

@@ -46,9 +46,9 @@ class Ingest:
             image = image.resize((width, height), Image.Resampling.LANCZOS)
         return Photo(np.asarray(image))
 
-    def from_file(self, path: Location) -> Photo:
-        """Decode a user's file. Raises Rejected with the reason if it cannot be used."""
-        with _opened(path) as file:
+    def from_file(self, source: Location | bytes) -> Photo:
+        """Decode a user's file or its content. Raises Rejected if it cannot be used."""
+        with _opened(source) as file:
             return self.from_image(open_image(file, self.working_size))
 
     def for_storing(self, path: Location) -> tuple[Photo, Member]:
@@ -102,10 +102,10 @@ def _stripped_file(image: Image.Image, content: bytes) -> Member | None:
 
 
 @contextmanager
-def _opened(path: Location) -> Iterator[BinaryIO]:
+def _opened(source: Location | bytes) -> Iterator[BinaryIO]:
     """Open a file, or raise Rejected. An error of object storage stops the build instead."""
     try:
-        with storage(path).open() as file:
+        with io.BytesIO(source) if isinstance(source, bytes) else storage(source).open() as file:
             yield file
     except FileNotFoundError:
         raise Rejected("missing") from None

@@ -20,7 +20,7 @@ from foveal.shards.cache import RESERVED_BYTES, cache_folder
 from foveal.shards.pack import pack
 from foveal.shards.status import status_of
 from foveal.shards.verify import verify
-from foveal.tools.preview import preview_store
+from foveal.tools.preview.command import preview_store
 from foveal.train.cli import main as train
 from foveal.train.data.loader import in_processes
 from tests.samples import contents, run, wait_until

@@ -19,7 +19,8 @@ from foveal.tools.scoring.arguments import load_model
 from foveal.tools.scoring.formats import EXCEL_ROWS, TEXT_FORMATS, Columns, write_scores
 from foveal.tools.scoring.journal import Journal
 from foveal.tools.scoring.preprocess import expand
-from foveal.tools.scoring.scorer import Score, Scorer
+from foveal.tools.scoring.score import Score
+from foveal.tools.scoring.scorer import Scorer
 from foveal.train.builtin import DESCRIPTIONS
 
 JOURNAL_SUFFIX = ".foveal-progress"

@@ -47,15 +47,17 @@ class DecoderPool:
     def __reduce__(self) -> tuple[type, tuple[Ingest]]:
         return DecoderPool, (self._ingest,)
 
-    def decode(self, path: str) -> Photo:
+    def decode(self, file: str | bytes) -> Photo:
         """Decode a file. Raises Rejected if it is unreadable or crashes two decoders in a row."""
         idle = self._idle[os.getpid()]
+        source = file if isinstance(file, bytes) else Path(file).absolute()
+        is_own = isinstance(file, str) and file.startswith(OWN_DESCRIPTORS)
         # The second try has a new process, in case something else killed the first.
         for reusable in idle, []:
-            if path.startswith(OWN_DESCRIPTORS) or not (decoder := self._acquire(reusable)):
-                return self._ingest.from_file(Path(path))
+            if is_own or not (decoder := self._acquire(reusable)):
+                return self._ingest.from_file(source)
             try:
-                result = decoder.decode(self._ingest, Path(path).absolute())
+                result = decoder.decode(self._ingest, source)
             except (EOFError, ConnectionError):
                 continue
             idle.append(decoder)
@@ -94,7 +96,7 @@ class Decoder:
         weakref.finalize(self, _stop, process, self._socket, os.getpid())
         _receive(self._socket)  # So that a failure to start is not blamed on a photo.
 
-    def decode(self, ingest: Ingest, path: Path) -> Photo | str:
+    def decode(self, ingest: Ingest, path: Path | bytes) -> Photo | str:
         """The photo, or the reason why it was rejected."""
         _send(self._socket, (ingest, path))
         return _receive(self._socket)

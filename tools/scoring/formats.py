@@ -15,7 +15,7 @@ from foveal.runtime.threads import in_batches
 from foveal.train.builtin import heads_of
 
 if TYPE_CHECKING:  # It imports torch, and a wrong --out is refused before that.
-    from foveal.tools.scoring.scorer import Score
+    from foveal.tools.scoring.score import Score
 
 DIGITS = 4
 BARS = " ▁▂▃▄▅▆▇█"

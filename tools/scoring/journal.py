@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from foveal.tools.scoring.scorer import Score
+from foveal.tools.scoring.score import Score
 
 
 class Journal:

@@ -24,7 +24,7 @@ from foveal.shards.codec import Array
 from foveal.shards.recipe import Parameters
 from foveal.tools.scoring.decoder_pool import DecoderPool
 
-Input = str | os.PathLike[str] | Image.Image | Array
+Input = str | bytes | os.PathLike[str] | Image.Image | Array
 Item = TypeVar("Item", bound=Input)
 
 
@@ -87,19 +87,19 @@ class Preprocessor:
                     item.views = {view: arrays[view][row] for view in views}
             yield batch
 
-    def _try_decode(self, item: str | Image.Image | Rejected) -> Preprocessed:
+    def _try_decode(self, item: str | bytes | Image.Image | Rejected) -> Preprocessed:
         if isinstance(item, Rejected):
             return Preprocessed(None, error=str(item))
         path = item if isinstance(item, str) else None
         try:
-            if isinstance(item, str):
+            if isinstance(item, str | bytes):
                 return Preprocessed(path, self.decoders.decode(item))
             return Preprocessed(path, self.ingest.from_image(item))
         except Rejected as reason:
             return Preprocessed(path, error=str(reason))
 
 
-def _snapshot(item: Input) -> str | Image.Image | Rejected:
+def _snapshot(item: Input) -> str | bytes | Image.Image | Rejected:
     """Copy an image now, since its owner may close or reuse it before a thread gets to it."""
     if isinstance(item, np.ndarray):
         if item.dtype != np.uint8 or item.shape[2:] not in ((), (3,), (4,)) or item.ndim < 2:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
+from itertools import repeat
 from typing import Self
 
 import numpy as np
@@ -15,40 +16,14 @@ from foveal.runtime.devices import find_devices
 from foveal.runtime.transfers import send_stacked
 from foveal.shards.codec import Array
 from foveal.shards.labels import Floats
+from foveal.shards.signatures import signature
 from foveal.tools.scoring.preprocess import Input, Preprocessor
+from foveal.tools.scoring.score import Score
 from foveal.train.builtin import COMBINED, heads_of
 from foveal.train.models.base import Features
 from foveal.train.models.inputs import model_input
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
-
-
-@dataclass(frozen=True)
-class Score:
-    """The result for one photo.
-
-    Attributes:
-        path: The photo's file, or None for an image in memory.
-        score: The mean of the predicted votes. For a good/bad model, the probability of good.
-        spread: The standard deviation of the predicted votes, or None for a good/bad model.
-        percentile: The share of the run's validation photos that score lower, from 0 to 100.
-            None if the run had none. A built-in model uses the photos that it was fitted on.
-        distribution: The probability of each rating from the lowest up, or of bad and good.
-        error: Why the photo could not be read. The figures are then None.
-        beauty: From 1 to 7, if a built-in model with that head scored.
-        quality: From 0 to 100, if a built-in model with that head scored.
-        model: The name of the built-in model that scored, or None for a run.
-    """
-
-    path: str | None
-    score: float | None = None
-    spread: float | None = None
-    percentile: float | None = None
-    distribution: tuple[float, ...] | None = None
-    error: str | None = None
-    beauty: float | None = None
-    quality: float | None = None
-    model: str | None = None
 
 
 class Scorer:
@@ -80,27 +55,38 @@ class Scorer:
         """
         return cls(load_run(run), find_devices(device)[0])
 
-    def __call__(self, photos: Input | Iterable[Input]) -> list[Score]:
+    def __call__(
+        self, photos: Input | Iterable[Input], keys: Iterable[str] | None = None
+    ) -> list[Score]:
         """Return one `Score` for each photo, in order. An unreadable photo's has an `error`.
 
         Args:
             photos: A file, a folder (meaning every photo below it), a Pillow image, a uint8 array
                 (HxW, HxWx3 RGB or HxWx4 RGBA), or an iterable of any of these.
         """
-        return list(self.stream(photos))
+        return list(self.stream(photos, keys))
 
-    def stream(self, photos: Input | Iterable[Input]) -> Iterator[Score]:
+    def stream(
+        self,
+        photos: Input | Iterable[Input],
+        keys: Iterable[str] | None = None,
+        *,
+        signatures: bool = False,
+    ) -> Iterator[Score]:
         """Like calling the scorer, but yield each `Score` and hold only a few photos in memory."""
         is_one_array = isinstance(photos, np.ndarray) and photos.ndim < 4
-        is_one = is_one_array or isinstance(photos, str | os.PathLike | Image.Image)
+        is_one = is_one_array or isinstance(photos, str | bytes | os.PathLike | Image.Image)
+        names = repeat(None) if keys is None else iter(keys)
         for batch in self._preprocessor.batches([photos] if is_one else photos):  # type: ignore[arg-type, list-item]
             readable = [item.views for item in batch if item.photo]
             predictions = iter(self._predict(readable) if readable else ())
             for item in batch:
                 if item.photo:
-                    yield self._to_score(item.path, *next(predictions))
+                    score = self._to_score(item.path, *next(predictions))
+                    signed = signature(item.photo.pixels) if signatures else None
+                    yield replace(score, key=next(names), signature=signed)
                 else:
-                    yield Score(item.path, error=item.error, model=self.builtin)
+                    yield Score(item.path, error=item.error, model=self.builtin, key=next(names))
 
     @torch.no_grad()
     def _predict(self, photos: list[dict[str, Array]]) -> list[tuple[Floats, dict[str, float]]]:

@@ -1,0 +1,37 @@
+"""The result of scoring one photo."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Score:
+    """The result for one photo.
+
+    Attributes:
+        path: The photo's file, or None for an image in memory.
+        score: The mean of the predicted votes. For a good/bad model, the probability of good.
+        spread: The standard deviation of the predicted votes, or None for a good/bad model.
+        percentile: The share of the run's validation photos that score lower, from 0 to 100.
+            None if the run had none. A built-in model uses the photos that it was fitted on.
+        distribution: The probability of each rating from the lowest up, or of bad and good.
+        error: Why the photo could not be read. The figures are then None.
+        beauty: From 1 to 7, if a built-in model with that head scored.
+        quality: From 0 to 100, if a built-in model with that head scored.
+        model: The name of the built-in model that scored, or None for a run.
+        key: The sample's key in a tar or a table, or the one that the caller gave.
+        group: A number that copies, raw-and-JPEG pairs and bursts share, in `foveal score`.
+        signature: The perceptual hash that finds copies, if it was asked for.
+    """
+
+    path: str | None
+    score: float | None = None
+    spread: float | None = None
+    percentile: float | None = None
+    distribution: tuple[float, ...] | None = None
+    error: str | None = None
+    beauty: float | None = None
+    quality: float | None = None
+    model: str | None = None
+    key: str | None = None
+    group: int | None = None
+    signature: bytes | None = field(default=None, repr=False)

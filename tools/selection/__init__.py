@@ -1,0 +1,1 @@
+"""`foveal select`: keeps the best of the scored photos."""

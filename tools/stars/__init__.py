@@ -1,0 +1,1 @@
+"""Star ratings in XMP: writing them from scores, and reading those that a person set."""
