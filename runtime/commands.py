@@ -11,6 +11,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError
 from foveal.runtime.process import own_process
 from foveal.runtime.storage import Url, locate, on_disk, without_credentials
@@ -49,15 +50,38 @@ PATH = LocationType(remote=False)
 PATH_OR_URL = LocationType(remote=True)
 
 
+def _supply_plugins(ctx: click.Context, _option: object, targets: tuple[str, ...]) -> None:
+    for target in () if ctx.resilient_parsing else targets:
+        plugins.supply(target)
+
+
+PLUGIN_OPTION = click.Option(
+    ["--plugin"],
+    multiple=True,
+    metavar="MODULE",
+    envvar=plugins.VARIABLE,
+    expose_value=False,
+    callback=_supply_plugins,
+    help="Import your own models, stages or losses from this module or .py file.",
+)
+
+
 class Commands(click.Group):
-    """A group whose commands fail with one line and no traceback."""
+    """A group whose commands all take --plugin, and fail with one line and no traceback."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         kwargs["context_settings"] = {"help_option_names": ["-h", "--help"], "show_default": True}
         super().__init__(*args, **kwargs)
 
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        command = super().get_command(ctx, cmd_name)
+        if command and PLUGIN_OPTION not in command.params:
+            command.params.append(PLUGIN_OPTION)
+        return command
+
     def invoke(self, ctx: click.Context) -> Any:
         own_process()
+        ctx.call_on_close(plugins.supplied.clear)
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
@@ -91,13 +115,20 @@ def comma_separated(
 
 
 class NameIn(click.types.StringParamType):
-    """A name from the table at `module:TABLE`, which is imported only for help or completion."""
+    """A name from the table at `module:TABLE`, which is imported only for help or completion.
+
+    The user's own code can stand in its place: an entry point, or an import path that is imported.
+    """
 
     def __init__(self, table: str) -> None:
         self.table = table
 
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        is_completing = ctx and ctx.resilient_parsing
+        return plugins.supply(value) if ":" in value and not is_completing else value
+
     def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
-        return f"[{'|'.join(resolve_name(self.table))}]"
+        return f"[{'|'.join(resolve_name(self.table))}|MODULE:NAME]"
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str

@@ -15,6 +15,8 @@ Parameters = dict[str, Any]
 # The stage that decides which photos a shard holds, and the view in which it keeps their files.
 INGEST = "ingest"
 PHOTO = "photo"
+# The parameter in which a user's own stage records its import path. No field can have this name.
+CLASS = "class"
 
 
 def digest(value: object) -> str:
@@ -112,6 +114,10 @@ class Recipe:
     def parameters_for(self, views: Iterable[str]) -> dict[str, Parameters]:
         """Everything that decides how these views look."""
         return {name: self.stages[name].parameters for name in self.needed_for(views)}
+
+    def versions_for(self, views: Iterable[str]) -> dict[str, int]:
+        """The version of each stage that these views need."""
+        return {name: self.stages[name].version for name in self.needed_for(views)}
 
     @cached_property
     def digests(self) -> dict[str, str]:

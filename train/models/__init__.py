@@ -5,7 +5,8 @@ from __future__ import annotations
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from foveal.runtime.errors import FovealError, check_choice
+from foveal.runtime import plugins
+from foveal.runtime.errors import FovealError
 from foveal.train.settings import Settings, option_name
 
 if TYPE_CHECKING:
@@ -28,10 +29,18 @@ MODELS: dict[str, str | type[Model]] = {
 
 
 def get_model(name: str) -> type[Model]:
-    """Import the class of the model with this name."""
-    check_choice("model", name, MODELS)
-    entry = MODELS[name]
-    return resolve_name(f"{__name__}.{entry}") if isinstance(entry, str) else entry
+    """The class of the model with this name, which may be an entry point or an import path."""
+    from foveal.train.models.base import Model
+
+    if entry := MODELS.get(name):
+        return resolve_name(f"{__name__}.{entry}") if isinstance(entry, str) else entry
+    own: type[Model] = plugins.find("model", name, Model, MODELS)
+    columns = getattr(own, "columns", ())
+    if not columns or not all(each and isinstance(each, tuple | list) for each in columns):
+        raise FovealError(f'{name} needs a tuple for each column, as in columns = (("resized",),).')
+    if not hasattr(own, "default_backbone"):
+        raise FovealError(f'{name} needs to name its backbone, as in default_backbone = "none".')
+    return own
 
 
 def model_class(settings: Settings) -> type[Model]:

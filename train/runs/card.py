@@ -1,6 +1,6 @@
 """A run's card: its settings, task, recipe and schedule, as checkpoints and run.json hold it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from foveal.runtime.weights import Origin
@@ -30,6 +30,8 @@ class Card:
     mean_target: list[float]
     data_digest: str  # Of the training and validation photos, and their targets.
     environment: dict[str, str]
+    # The version of each stage in `recipe`. Earlier checkpoints record none.
+    stage_versions: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any], version: int) -> Self:

@@ -35,7 +35,7 @@ class Checkpoint:
     trained_on: dict[str, bytes]  # Each training photo's digest and signature. No names are kept.
     cleared: list[str]  # Digests of the held-out photos that have no copy among those.
     validation_scores: list[float]
-    resume: dict[str, Any] | None = None  # Progress and optimizer state, in last.pt only.
+    resume: dict[str, Any] | None = None  # Progress, and in last.pt the optimizer's state.
     # These two are not saved: a built-in model's name, and the models that it combines.
     builtin: str | None = None
     parts: dict[str, "Checkpoint"] = field(default_factory=dict)
@@ -111,7 +111,16 @@ class Checkpoint:
         settings = self.card.settings
         with torch.random.fork_rng(devices=[]):  # Leave the calling program's random state alone.
             model = model_class(settings)(settings, self.card.task.outputs)
-        model.load_weights(self.weights)
+        try:
+            model.load_weights(self.weights)
+        except RuntimeError as error:
+            if "loading state_dict" not in str(error):
+                raise
+            reason = str(error).splitlines()[1].strip(" \t.")
+            raise FovealError(
+                f"The checkpoint's weights do not fit {settings.model} ({reason}). "
+                "Use the code that trained it, or train again."
+            ) from None
         model.to_device(device)
         return model
 

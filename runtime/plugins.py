@@ -1,0 +1,246 @@
+"""Finds users' own models, stages and losses, by import path or entry point.
+
+A name may come from a store or a checkpoint, so `find` never imports a module because a name
+mentions it. The user supplies the module: on the command line, by installing a package that has an
+entry point, or with an `import` in their own program.
+"""
+
+import hashlib
+import inspect
+import pickle
+import re
+import sys
+import traceback
+from collections.abc import Collection
+from dataclasses import dataclass
+from importlib import import_module, invalidate_caches
+from pathlib import Path
+from threading import Lock
+from types import ModuleType
+from typing import Any
+
+from foveal.runtime.errors import FovealError, check_choice
+
+VARIABLE = "FOVEAL_PLUGINS"
+GROUPS = {"model": "foveal.models", "stage": "foveal.stages", "loss": "foveal.losses"}
+IMPORT_PATH = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
+INSTALLED = ("site-packages", "dist-packages")
+
+
+class NotSupplied(FovealError):
+    """A store or a checkpoint names code that the user has not supplied."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A module of the user's, as this process imported it."""
+
+    folder: Path  # The entry of `sys.path` that holds it.
+    digests: dict[str, str]  # Of its file and of the user's other modules that it needs, by module.
+
+
+supplied: dict[str, str] = {}  # What the user typed, and the module or `module:Name` that it means.
+_sources: dict[str, Source] = {}
+_lock = Lock()
+
+
+def supply(typed: str) -> str:
+    """Import a `module` or `file.py` that the user typed, with an optional `:Name`.
+
+    Returns:
+        The same as an import path, which holds no folder.
+    """
+    target, colon, name = typed.rpartition(":") if ":" in typed else (typed, "", "")
+    file = Path(target if target.endswith(".py") else f"{target.partition('.')[0]}.py").absolute()
+    module = file.stem if target.endswith(".py") else target
+    if not all(map(str.isidentifier, [*module.split("."), *([name] if colon else [])])):
+        raise FovealError(
+            f"{typed!r} is not an import path. Give one like my_code, my_code:Name or "
+            "folder/my_code.py:Name, with only letters, digits and _ in each name."
+        )
+    if target.endswith(".py") and not file.is_file():
+        raise FovealError(f"There is no file {target}.")
+    _search(file.parent)
+    imported = _import(module)
+    if file.is_file() and "." not in module and _file_of(imported) != file.resolve():
+        raise FovealError(f"{file.name} has the name of another module. Rename the file.")
+    if colon:
+        _attribute(imported, name)
+    supplied[typed] = module + colon + name
+    return supplied[typed]
+
+
+def find(kind: str, name: str, base: type | None, built_in: Collection[str] = ()) -> Any:
+    """The user's subclass of `base`, or with no `base` any callable.
+
+    Args:
+        kind: "model", "stage" or "loss".
+        name: `module:Name` in a module that is supplied, or the name of an entry point.
+        base: The class that it must extend.
+        built_in: Foveal's own names of this kind, which the error for an unknown name lists.
+    """
+    if not (match := IMPORT_PATH.fullmatch(name)):
+        installed = entry_points(kind)
+        try:
+            check_choice(kind, name, [*built_in, *installed])
+        except FovealError as error:
+            raise FovealError(f"{error} Or install its package, or give module:Name.") from None
+        module, _, attribute = installed[name].partition(":")
+        _import(module)
+    else:
+        module, attribute = match.groups()
+        if module not in sys.modules:
+            if name not in entry_points(kind).values():
+                raise not_supplied(kind, name)
+            _import(module)
+    found = _attribute(sys.modules[module], attribute)
+    if base and not (isinstance(found, type) and issubclass(found, base)):
+        raise FovealError(f"{name} is not a {kind}. Subclass {base.__module__}.{base.__name__}.")
+    if not callable(found):
+        raise FovealError(f"{name} is not a {kind}. Give a function.")
+    if inspect.isabstract(found):
+        missing = ", ".join(sorted(found.__abstractmethods__))
+        raise FovealError(f"The {kind} {name} is incomplete. Give it these methods: {missing}.")
+    _record(sys.modules[module])
+    return found
+
+
+def not_supplied(kind: str, path: str) -> NotSupplied:
+    """The error that says how to supply the code at an import path."""
+    module = path.partition(":")[0]
+    return NotSupplied(
+        f"This needs the {kind} {path}, and Foveal imports only code that you name. If you trust "
+        f"it, add `--plugin {module}` (or the path of its file), or in Python `import {module}`."
+    )
+
+
+def supplied_classes(base: type) -> list[str]:
+    """The import paths of the subclasses of `base` that were named, or that a named module has."""
+    classes = []
+    for path in supplied.values():
+        module, _, name = path.partition(":")
+        for key, value in vars(sys.modules[module]).items():
+            if isinstance(value, type) and issubclass(value, base):
+                is_own = f"{value.__module__}.".startswith(f"{module}.") and key[0] != "_"
+                if key == name or (not name and is_own):
+                    classes.append(f"{module}:{key}")
+    return classes
+
+
+def entry_points(kind: str) -> dict[str, str]:
+    """The import path of each entry point that installed packages declare. It imports none."""
+    from importlib import metadata
+
+    return {e.name: f"{e.module}:{e.attr}" for e in metadata.entry_points(group=GROUPS[kind])}
+
+
+def options() -> list[str]:
+    """The words with which a suggested command supplies the same code as this one."""
+    targets = dict.fromkeys(typed.rpartition(":")[0] or typed for typed in supplied)
+    return [word for target in targets for word in ("--plugin", target)]
+
+
+def code_digests(cls: type) -> list[str]:
+    """Digests of the user's files that a class comes from. Foveal's own classes have none."""
+    sources = (source for source in _sources.values() if cls.__module__ in source.digests)
+    return sorted({digest for source in sources for digest in source.digests.values()})
+
+
+def dumps(value: object) -> bytes:
+    """Pickle for a worker. Unpickling first imports the user's modules that this process uses."""
+    return pickle.dumps(_AfterImports(pickle.dumps(value)) if _sources else value)
+
+
+@dataclass(frozen=True)
+class _AfterImports:
+    content: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _import_and_load, (dict(_sources), self.content)
+
+
+def _import_and_load(sources: dict[str, Source], content: bytes) -> Any:
+    with _lock:
+        for module, source in sources.items():
+            # A worker outlives commands, so it may hold the code as it was before an edit.
+            if (old := _sources.get(module)) and old.digests != source.digests:
+                del _sources[module]
+                for name in old.digests:
+                    sys.modules.pop(name, None)
+                if old.folder.name not in INSTALLED and str(old.folder) in sys.path:
+                    sys.path.remove(str(old.folder))
+        for module, source in sources.items():
+            if source.folder.name not in INSTALLED:
+                _search(source.folder)
+            advice = f"Every worker needs the same code, in {source.folder} or installed."
+            try:
+                modules = [_import(module), *map(_import, source.digests)]
+            except FovealError as error:
+                raise FovealError(f"On a worker: {error} {advice}") from None
+            if _sources[module].digests != source.digests != _digests(modules):
+                raise FovealError(f"A worker has another version of {module}. {advice}")
+            _sources[module] = source
+    return pickle.loads(content)
+
+
+def _search(folder: Path) -> None:
+    """Let imports find this folder. It comes last, so that its files shadow no library."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    invalidate_caches()
+
+
+def _import(module: str) -> ModuleType:
+    try:
+        imported = import_module(module)
+    except (Exception, SystemExit) as error:  # A user's module can fail in any way.
+        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+            raise FovealError(
+                f"There is no module {module} in this folder or among the installed ones."
+            ) from None
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
+        place = f" at line {frames[0].lineno} of {frames[0].filename}" if frames else ""
+        reason = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
+        raise FovealError(f"Importing {module} failed{place}. {reason}.") from error
+    _record(imported)
+    return imported
+
+
+def _attribute(module: ModuleType, name: str) -> Any:
+    # Not `getattr`, with which some packages import more modules.
+    if name not in vars(module):
+        raise FovealError(f"The module {module.__name__} has no {name}.")
+    return vars(module)[name]
+
+
+def _record(module: ModuleType) -> None:
+    """Note a module's files as it is first used, with the user's other modules beside it."""
+    folder, package = _root_of(module), module.__name__.partition(".")[0]
+    if folder and module.__name__ not in _sources:
+        own = [
+            other
+            for name, other in list(sys.modules.items())
+            if (name.partition(".")[0] == package or folder.name not in INSTALLED)
+            and _root_of(other) == folder
+        ]
+        _sources[module.__name__] = Source(folder, _digests(own))
+
+
+def _digests(modules: list[ModuleType]) -> dict[str, str]:
+    files = {module.__name__: _file_of(module) for module in modules}
+    return {n: hashlib.sha256(f.read_bytes()).hexdigest() for n, f in files.items() if f}
+
+
+def _file_of(module: ModuleType) -> Path | None:
+    file = vars(module).get("__file__")
+    return Path(file).resolve() if file and Path(file).is_file() else None
+
+
+def _root_of(module: object) -> Path | None:
+    """The folder from which a module can be imported by its name, if there is one."""
+    if not isinstance(module, ModuleType) or not isinstance(vars(module).get("__file__"), str):
+        return None
+    tail = "/" + module.__name__.replace(".", "/")
+    stem = vars(module)["__file__"].removesuffix(".py").removesuffix("/__init__")
+    is_importable = stem.endswith(tail) and module.__name__ != "__main__"
+    return Path(stem.removesuffix(tail) or "/") if is_importable else None
