@@ -21,6 +21,7 @@ from foveal.runtime.files import atomic_write, inside, lock_folder
 SCHEMES = ("s3",)  # fsspec's names. Each has an extra of the same name.
 URL = re.compile(rf"({'|'.join(SCHEMES)}):/+(.*?)/*", re.IGNORECASE | re.DOTALL)
 CHUNK = 1 << 23
+STREAM_BUFFER = 1 << 18
 CREDENTIALS = re.compile(r"(?<=://)[^\s/:@]*(:[^\s@]*)?@")
 
 
@@ -111,6 +112,12 @@ class Url:
         return io.BytesIO(self.read_bytes())
 
     @contextmanager
+    def stream(self) -> Iterator[BinaryIO]:
+        """Like `open`, for a file too large for memory. It is fetched a chunk at a time."""
+        with self._request("read") as remote, remote.open(self.path, block_size=CHUNK) as file:
+            yield file
+
+    @contextmanager
     def write(self) -> Iterator[BinaryIO]:
         """Yield a temporary file, and upload it once it is complete."""
         # Not fsspec's own file, which on an error uploads what it has so far.
@@ -186,6 +193,9 @@ class Disk:
 
     def open(self) -> BinaryIO:
         return self.local.open("rb")
+
+    def stream(self) -> BinaryIO:
+        return self.local.open("rb", buffering=STREAM_BUFFER)
 
     def read_start(self, count: int) -> bytes:
         """The file's first `count` bytes."""
