@@ -18,6 +18,7 @@ from foveal.pipeline.decoding import Rejected
 from foveal.pipeline.executors.job import Job
 from foveal.pipeline.executors.watchdog import FROZEN_SECONDS, Watchdog
 from foveal.pipeline.stages.ingest import Ingest
+from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError
 from foveal.runtime.process import own_process
 from foveal.runtime.storage import Location
@@ -79,7 +80,7 @@ def run_tasks(client: Client, tasks: Sequence[Task]) -> Iterator[tuple[int, bool
     # Keys of one group wait on the scheduler, where a worker that joins later can take them.
     group = f"foveal-{uuid.uuid4().hex}"
     keys = [(group, number) for number in range(len(tasks))]
-    pickled = [pickle.dumps(RunOnUnpickle(task)) for task in tasks]
+    pickled = [plugins.dumps(RunOnUnpickle(task)) for task in tasks]
     futures = client.map(pickle.loads, pickled, key=keys)
     ended: SimpleQueue[int] = SimpleQueue()
     for number, future in enumerate(futures):
