@@ -139,18 +139,34 @@ def test_loading_in_processes_gives_the_same_batches_and_plain_errors(store_copy
     steps = sample_epoch(reader, np.arange(20), model.columns, 3, np.random.default_rng(0))
     loader = Loader(model, reader, CPU)
     on_threads = list(loader.train_batches(steps))
+    predicted = loader.predict(np.arange(3))
     monkeypatch.setattr("foveal.train.data.loader.process_count", lambda *_: 2)
     torch.testing.assert_close(list(loader.train_batches(steps)), on_threads)
+    monkeypatch.setattr(loading, "inference_batch_size", lambda *_: 1)
+    np.testing.assert_allclose(loader.predict(np.arange(3)), predicted, atol=0.02)
 
     (store_copy.folder / "random-crops/00001.tar").unlink()
     with pytest.raises(FovealError, match=r"^\S+00001.tar is missing"):
         list(loader.train_batches(steps))
 
 
-@pytest.mark.parametrize(("megabytes", "expected"), [(64, 0), (4000, 12)])
-def test_a_containers_small_shared_memory_leaves_loading_to_threads(
-    monkeypatch, megabytes, expected
+@pytest.mark.parametrize(
+    ("megabytes", "batches", "is_daemon", "expected"),
+    [(4000, 100, False, 12), (64, 100, False, 0), (4000, 5, False, 0), (4000, 100, True, 0)],
+)
+def test_small_shared_memory_a_short_job_or_a_dask_worker_leaves_loading_to_threads(
+    monkeypatch, megabytes, batches, is_daemon, expected
 ):
     monkeypatch.setattr(loading, "core_count", lambda: 16)
     monkeypatch.setattr(loading.shutil, "disk_usage", lambda _: Mock(free=megabytes * 10**6))
-    assert loading.process_count(GPU, 16 * 224 * 224 * 3) == expected
+    monkeypatch.setattr(loading.multiprocessing, "current_process", lambda: Mock(daemon=is_daemon))
+    assert loading.process_count(GPU, 16 * 224 * 224 * 3, batches) == expected
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "side", "expected"),
+    [(4, 224, 16), (4, 448, 4), (4, 2048, 1), (24, 224, 64), (80, 224, 128), (80, 448, 64)],
+)
+def test_an_inference_batch_fits_the_gpu_and_the_input(monkeypatch, gigabytes, side, expected):
+    monkeypatch.setattr(loading, "gpu_memory", lambda _: gigabytes * 10**9)
+    assert loading.inference_batch_size(GPU, side) == expected

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 from itertools import pairwise
@@ -18,13 +18,12 @@ from zlib_ng.zlib_ng import crc32
 
 from foveal.runtime.files import atomic_write, inside
 from foveal.runtime.storage import storage
-from foveal.runtime.threads import in_batches
 from foveal.runtime.transfers import send
 from foveal.shards.cache import cache_folder
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
-from foveal.train.data.loader import PREDICTION_BATCH, FeatureArray, Loader
+from foveal.train.data.loader import FeatureArray, Loader
 from foveal.train.data.sampler import BatchPlan
 from foveal.train.engine import distributed
 from foveal.train.models.base import Features, Model
@@ -60,14 +59,14 @@ class FeatureCache:
     def fill(self, source: Loader, rows: Rows) -> None:
         """Compute these rows' features. A killed run keeps the files that it has finished."""
 
-        def stack_inputs(features: Features) -> Tensor:
-            return torch.stack([batch for column in features for batch in column], dim=1)
+        def join_inputs(features: Features) -> Tensor:
+            return torch.stack([batch for column in features for batch in column], 1).flatten(1)
 
         self.folder.mkdir(parents=True, exist_ok=True)
         remaining = (source.reader.digests[row] for row in rows)
-        batches = source.map_features("Computing features", stack_inputs, rows)
-        for group in in_batches(batches, PHOTOS_PER_FILE // PREDICTION_BATCH):
-            features = np.concatenate(group)
+        inputs = sum(map(len, source.model.columns))
+        for joined in _in_files(source.map_features("Computing features", join_inputs, rows)):
+            features = joined.reshape(len(joined), inputs, -1)
             digests = [next(remaining) for _ in features]
             path = self.folder / f"{digest(digests)}.safetensors"
             with atomic_write(path) as file:  # By every rank, as each may have a disk of its own.
@@ -80,6 +79,18 @@ class FeatureCache:
 
     def _index(self, path: Path, digests: list[str]) -> None:
         self._places.update((photo, (path, row)) for row, photo in enumerate(digests))
+
+
+def _in_files(batches: Iterable[FeatureArray]) -> Iterator[FeatureArray]:
+    """Join batches until they fill a file."""
+    group: list[FeatureArray] = []
+    for batch in batches:
+        group.append(batch)
+        if sum(map(len, group)) >= PHOTOS_PER_FILE:
+            yield np.concatenate(group)
+            group = []
+    if group:
+        yield np.concatenate(group)
 
 
 class FeatureTable:

@@ -1,9 +1,10 @@
 """Reads a model's input images from the shards, and sends them to the device in batches."""
 
+import multiprocessing
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,11 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from foveal.runtime.devices import CPU, backend_of
+from foveal.runtime.devices import CPU, backend_of, gpu_memory
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress
 from foveal.runtime.threads import core_count, map_ahead
-from foveal.runtime.transfers import stacked
+from foveal.runtime.transfers import fetch, stacked
 from foveal.shards.labels import Floats, Rows
 from foveal.shards.reader import Reader
 from foveal.train.data.sampler import BatchPlan, split_rows
@@ -23,23 +24,35 @@ from foveal.train.engine import distributed
 from foveal.train.models.base import Features, Model
 from foveal.train.models.inputs import model_input
 
-PREDICTION_BATCH = 16
+Item = TypeVar("Item")
+
 MAX_THREADS, MAX_PROCESSES = 16, 12
 BATCHES_IN_FLIGHT = 4  # For each process: DataLoader's two, and room to spare.
+RESULTS_IN_FLIGHT = 2
+CPU_BATCH_PIXELS, MAX_CPU_BATCH, MAX_GPU_BATCH = 16 * 224**2, 16, 128
+# VGG in fp32 needs the most: three maps of 64 channels, and cuDNN's workspace.
+BYTES_PER_PIXEL = 1000
+# The rest is for weights and, during validation, the optimizer and a training step's CUDA graph.
+SHARE_OF_GPU = 1 / 4
 
 FeatureArray = NDArray[np.float32]  # A row for each photo.
 
 
-class Loader:
-    """Decodes batches ahead of the device.
+def inference_batch_size(device: torch.device, input_size: int) -> int:
+    """How many images of this side to encode at once, without gradients. It is a power of two."""
+    if backend_of(device).is_accelerator:
+        pixels, most = int(gpu_memory(device) * SHARE_OF_GPU / BYTES_PER_PIXEL), MAX_GPU_BATCH
+    else:
+        pixels, most = CPU_BATCH_PIXELS, MAX_CPU_BATCH
+    fitting = max(1, pixels // input_size**2)
+    return min(most, 1 << (fitting.bit_length() - 1))
 
-    Training on a GPU decodes in processes, if shared memory allows. All else uses threads.
-    """
+
+class Loader:
+    """Decodes batches ahead of the device, for training, evaluation and frozen features alike."""
 
     def __init__(self, model: Model, reader: Reader, device: torch.device) -> None:
         self.model, self.reader, self.device = model, reader, device
-        threads = min(MAX_THREADS, core_count()) if backend_of(device).is_accelerator else 1
-        self._on_threads = partial(map_ahead, threads=threads, ahead=threads + 1)
 
     def train_batches(self, steps: Sequence[BatchPlan]) -> Iterator[list[Tensor]]:
         """For each step, each column's input on the device."""
@@ -52,24 +65,18 @@ class Loader:
                 for column, draws in zip(self.model.columns, step.draws, strict=True)
             ]
 
-        batch_bytes = 3 * self.model.input_size**2 * max((s.draws.size for s in steps), default=0)
-        if count := process_count(self.device, batch_bytes):
-            # A forked process may not touch CUDA, so its batches are pinned on arrival.
-            batches = in_processes(partial(load, pin_for=CPU), steps, count, self.device)
-        else:
-            batches = self._on_threads(partial(load, pin_for=self.device), steps)
-        for images in batches:
-            yield [batch.to(self.device, non_blocking=True) for batch in images]
+        return self._on_device(load, steps, max((step.draws.size for step in steps), default=0))
 
     def eval_features(self, batches: Sequence[Rows]) -> Iterator[Features]:
         """For each batch, the features of all the inputs of each column."""
+        names = self.model.inputs
 
-        def load(rows: Rows) -> dict[str, Tensor]:
-            return {n: self._load([n] * len(rows), rows, self.device) for n in self.model.inputs}
+        def load(rows: Rows, pin_for: torch.device) -> list[Tensor]:
+            return [self._load([name] * len(rows), rows, pin_for) for name in names]
 
-        for images in self._on_threads(load, batches):
-            on_device = {n: batch.to(self.device, non_blocking=True) for n, batch in images.items()}
-            yield self.model.encode_inputs(on_device)
+        images_per_batch = len(names) * max(map(len, batches), default=0)
+        for images in self._on_device(load, batches, images_per_batch):
+            yield self.model.encode_inputs(dict(zip(names, images, strict=True)))
 
     def predict(self, rows: Rows) -> Floats:
         """(N, outputs) probabilities."""
@@ -80,15 +87,36 @@ class Loader:
     def map_features(
         self, title: str, function: Callable[[Features], Tensor], rows: Rows
     ) -> Iterator[FeatureArray]:
-        """Yield `function` of each batch's features, with the work split among the ranks."""
+        """Yield the (N, width) `function` of each batch's features, split among the ranks."""
 
         def work(batches: Sequence[Rows]) -> Iterator[FeatureArray]:
-            return (function(features).cpu().numpy() for features in self.eval_features(batches))
+            results = ([function(features)] for features in self.eval_features(batches))
+            # A thread waits for each result, while this one gives the device its next batch.
+            return (array for (array,) in map_ahead(fetch, results, 1, RESULTS_IN_FLIGHT))
 
+        # The ranks must cut the same batches, even if their GPUs differ.
+        size = min(distributed.all_gather(inference_batch_size(self.device, self.model.input_size)))
         with progress(title, len(rows)) as advance:
-            for result in distributed.map_across_ranks(work, split_rows(rows, PREDICTION_BATCH)):
+            for result in distributed.map_across_ranks(work, split_rows(rows, size)):
                 yield result
                 advance(len(result))
+
+    def _on_device(
+        self,
+        load: Callable[[Item, torch.device], list[Tensor]],
+        batches: Sequence[Item],
+        images_per_batch: int,
+    ) -> Iterator[list[Tensor]]:
+        """Load each batch in processes or on threads, and send it to the device."""
+        batch_bytes = 3 * self.model.input_size**2 * images_per_batch
+        if count := process_count(self.device, batch_bytes, len(batches)):
+            # A forked process may not touch CUDA, so its batches are pinned on arrival.
+            loaded = in_processes(lambda batch: load(batch, CPU), batches, count, self.device)
+        else:
+            count = min(MAX_THREADS, core_count()) if backend_of(self.device).is_accelerator else 1
+            loaded = map_ahead(lambda batch: load(batch, self.device), batches, count, count + 1)
+        for images in loaded:
+            yield [tensor.to(self.device, non_blocking=True) for tensor in images]
 
     def _load(self, names: Sequence[str], rows: Rows, pin_for: torch.device) -> Tensor:
         """One named input of each row, as a batch in host memory that is pinned for `pin_for`."""
@@ -99,11 +127,14 @@ class Loader:
         return stacked(images, pin_for)
 
 
-def process_count(device: torch.device, batch_bytes: int) -> int:
-    """How many processes should decode: none on a CPU, or if /dev/shm is too small for them."""
-    if not backend_of(device).is_accelerator:
+def process_count(device: torch.device, batch_bytes: int, batches: int) -> int:
+    """How many processes should decode for a GPU. With none, threads do it."""
+    # A daemon, such as a Dask worker, may start no process.
+    if not backend_of(device).is_accelerator or multiprocessing.current_process().daemon:
         return 0
     count = min(MAX_PROCESSES, core_count() * 3 // 4 // distributed.local_world_size())
+    if batches < count * BATCHES_IN_FLIGHT:  # Too few to repay starting the processes.
+        return 0
     needed = distributed.local_world_size() * count * BATCHES_IN_FLIGHT * batch_bytes
     return count if needed < shutil.disk_usage("/dev/shm").free else 0
 

@@ -1,25 +1,28 @@
 """Data-parallel training under torchrun. Without torchrun, there is one rank.
 
-Every rank must call the same functions here in the same order. Only gradients go between the
-devices. Everything else goes between the hosts, and so never waits for a GPU.
+Every rank must call the same functions here in the same order. Only gradients and logits go
+between the devices. Everything else goes between the hosts, and so never waits for a GPU. What is
+sent at every step or batch is a tensor, since pickling is slow.
 """
 
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager, suppress
 from itertools import zip_longest
 from threading import Event, Thread
 from typing import Any, NoReturn, TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
 # Its functions take the process group as a default argument. Imported after the group starts,
 # as torch would, they keep gloo's threads alive into Python's shutdown, which then may abort.
 import torch.distributed.nn
-from torch import nn
+from numpy.typing import NDArray
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from foveal.runtime.devices import backend_of, find_devices
@@ -28,6 +31,7 @@ from foveal.runtime.terminal import silence
 from foveal.runtime.text import pluralize
 from foveal.runtime.threads import in_batches
 
+Batch = TypeVar("Batch", bound=Sized)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -100,16 +104,45 @@ def run_on_rank_zero(work: Callable[[], Result]) -> Result:
     return result[0]
 
 
-def map_across_ranks(
-    work: Callable[[Sequence[Item]], Iterable[Result]], items: Sequence[Item]
-) -> Iterator[Result]:
-    """Split `items` among the ranks, and yield every result in order on each of them.
+def on_any_rank(flag: bool) -> bool:
+    """Whether `flag` is true on any rank."""
+    if not is_distributed():
+        return flag
+    dist.all_reduce(votes := torch.tensor([int(flag)]))
+    return bool(votes)
 
-    `work` takes some items, and gives one result for each.
+
+def whole_batch(own: Tensor, size: int) -> Tensor:
+    """Join each rank's `rank_slice` of a batch. Gradients flow to this rank's rows alone."""
+    if not is_distributed():
+        return own
+    batch = own.new_zeros(size, *own.shape[1:])
+    batch[rank_slice(size)] = own.detach()
+    dist.all_reduce(batch)
+    batch[rank_slice(size)] = own
+    return batch
+
+
+def map_across_ranks(
+    work: Callable[[Sequence[Batch]], Iterable[NDArray[np.float32]]], batches: Sequence[Batch]
+) -> Iterator[NDArray[np.float32]]:
+    """Split `batches` among the ranks, and yield every result in order on each of them.
+
+    `work` takes some batches, and gives an (N, width) array for each.
     """
-    own_results = work(items[rank_slice(len(items))])
-    for group, result in zip_longest(in_batches(items, world_size()), own_results):
-        yield from all_gather(result)[: len(group)]
+    if not is_distributed():
+        yield from work(batches)
+        return
+    own_results, width = work(batches[rank_slice(len(batches))]), 0
+    for group, result in zip_longest(in_batches(batches, world_size()), own_results):
+        # Other ranks may have no batch at all.
+        width = width or all_gather(0 if result is None else result.shape[1])[0]
+        own = torch.zeros(max(map(len, group)), width)
+        if result is not None:
+            own[: len(result)] = torch.from_numpy(result)
+        parts = [torch.empty_like(own) for _ in range(world_size())]
+        dist.all_gather(parts, own)
+        yield from (part[: len(batch)].numpy() for batch, part in zip(group, parts, strict=False))
 
 
 @contextmanager

@@ -20,7 +20,9 @@ MIN_GRAPH_GPU_BYTES = 6 * 10**9
 class Objective(nn.Module):
     """The model and its loss as one module, for DDP to wrap. It returns each photo's loss.
 
-    Its inputs are each column's images or, without `takes_images`, their cached features.
+    Its inputs are each column's images or, without `takes_images`, their cached features. They
+    are this rank's part of the batch. The targets and the losses are those of the whole batch, so
+    a loss that compares photos gives the same result with any number of ranks.
     """
 
     def __init__(self, model: Model, loss: Loss, *, takes_images: bool) -> None:
@@ -31,12 +33,14 @@ class Objective(nn.Module):
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def forward(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
-        if not len(targets):
-            # An empty loss that depends on every parameter, so that DDP's all-reduce still runs.
-            return torch.cat([weights[None][:0].flatten() for weights in self.trained_parameters()])
-        if self.takes_images:
-            inputs = [self.model.features(n, images) for n, images in enumerate(inputs)]
-        return self.loss(self.model(inputs), targets)
+        if inputs:
+            if self.takes_images:
+                inputs = [self.model.features(n, images) for n, images in enumerate(inputs)]
+            logits = self.model(inputs)
+        else:  # Empty logits that depend on every parameter, so that DDP's all-reduce still runs.
+            nothing = [weights[None][:0].flatten() for weights in self.trained_parameters()]
+            logits = torch.cat(nothing).reshape(0, targets.shape[1])
+        return self.loss(distributed.whole_batch(logits, len(targets)), targets)
 
 
 class TrainStep:
@@ -75,7 +79,7 @@ class TrainStep:
             self._optimizer.param_groups[0]["lr"].fill_(self._phase.lr * (1 - fraction_done))
 
     def run(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
-        """Take a step, and return each photo's loss. Nothing here waits for the device."""
+        """Take a step, as `Objective` describes. Nothing here waits for the device."""
         # Not the mean, which would give a short last batch's photos more weight.
         tensors = targets.new_full((len(targets),), 1 / self._photos_per_rank), targets, *inputs
         return self._graph_step(self._step, tensors) if self._graph_step else self._step(*tensors)

@@ -174,25 +174,26 @@ class Trainer:
     ) -> None:
         """Take this rank's part of the epoch's `steps`, less those taken before a resume."""
         done = self.state.phase_step % self.steps_per_epoch
-        own_steps = [step.rank_slice() for step in steps[done:]]
+        batches = loader.train_batches([step.rank_slice() for step in steps[done:]])
         pending: list[Tensor] = []
         steps_per_log = GPU_STEPS_PER_LOG if backend_of(self.device).is_accelerator else 1
         with progress(title, len(steps), done) as advance:
-            for step, inputs in zip(own_steps, loader.train_batches(own_steps), strict=True):
+            for step, inputs in zip(steps[done:], batches, strict=True):
                 train_step.set_lr(self.state.phase_step / total)
                 pending.append(train_step.run(inputs, send(self.targets[step.rows], self.device)))
                 self.state.step += 1
                 self.state.phase_step += 1
 
-                ends_epoch = step is own_steps[-1]
-                saving = self.saver.is_due() and not ends_epoch
-                if saving or ends_epoch or len(pending) == steps_per_log:
-                    values = torch.cat(distributed.all_gather(torch.cat(pending).cpu()))
-                    self._check_finite(values)
-                    self.state.epoch_loss = sum(values.tolist(), self.state.epoch_loss)
-                    self.logger.log_scalars({"train/step_loss": values.mean().item()})
-                    advance(len(pending))  # Only now has the device finished these steps.
-                    pending.clear()
+                ends_epoch = step is steps[-1]
+                if len(pending) < steps_per_log and not ends_epoch:
+                    continue
+                values = torch.cat(pending).cpu()
+                self._check_finite(values)
+                self.state.epoch_loss = sum(values.tolist(), self.state.epoch_loss)
+                self.logger.log_scalars({"train/step_loss": values.mean().item()})
+                advance(len(pending))  # Only now has the device finished these steps.
+                pending.clear()
+                saving = not ends_epoch and self.saver.is_due()
                 if saving or ends_epoch:
                     self._check_finite(*self.model.parameters())
                 if saving:

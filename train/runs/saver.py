@@ -21,10 +21,8 @@ class CheckpointSaver:
         self._saved_at = time.monotonic()
 
     def is_due(self) -> bool:
-        """Whether it is time for last.pt, by rank 0's clock so that every rank agrees."""
-        return distributed.run_on_rank_zero(
-            lambda: time.monotonic() - self._saved_at >= self._interval
-        )
+        """Whether it is time for last.pt. Every rank gets the same answer."""
+        return distributed.on_any_rank(time.monotonic() - self._saved_at >= self._interval)
 
     def save_best(self, scores: list[float]) -> None:
         """Write best.pt. `scores` are the predictions for the validation photos."""
