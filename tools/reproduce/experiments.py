@@ -11,9 +11,9 @@ from foveal.runtime.weights import WeightsUnavailable
 from foveal.shards.store import Store
 from foveal.train.evaluation.predictions import Predictions, predict
 from foveal.train.models import get_model
-from foveal.train.runs.directory import RunMismatch, RunStatus, inspect_run_dir
+from foveal.train.runs.directory import RunMismatch, RunStatus
 from foveal.train.runs.launch import train
-from foveal.train.runs.plan import RunPlan
+from foveal.train.runs.launch_series import run_status
 from foveal.train.settings import Settings
 
 
@@ -44,15 +44,13 @@ class Experiments:
         """The status of each run of these models. Raises if one cannot be trained or tested."""
         statuses = {}
         for settings in dict.fromkeys(run for model in models for run in self.runs_of(model)):
-            card = RunPlan.create(self.store, settings, self.device).card
-            if not card.photos["test"]:
-                raise FovealError(f"{self.store.folder} has no test photo for {settings.model}.")
+            folder = self.run_dir(settings)
             try:
-                statuses[settings] = inspect_run_dir(
-                    self.run_dir(settings), card, self.store
-                ).status
+                card, statuses[settings] = run_status(self.store, settings, folder, self.device)
             except RunMismatch as error:
                 raise FovealError(f"{error} To start again, give another --out.") from None
+            if not card.photos["test"]:
+                raise FovealError(f"{self.store.folder} has no test photo for {settings.model}.")
         return statuses
 
     def train(self, settings: Settings) -> None:

@@ -17,6 +17,7 @@ from foveal.train.runs.directory import (
     REPLACEMENT,
     SUMMARY,
 )
+from foveal.train.runs.series import SERIES, read_series
 
 RUN_FILES = (BEST, LAST, SUMMARY, CURVES, LOG, COPIES, REPLACEMENT, FINISHED_REPLACEMENT, LOCK_NAME)
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
@@ -26,13 +27,16 @@ ZIP_MAGIC = b"PK\x03\x04"  # How a checkpoint starts, under any name.
 def load_run(run: str | os.PathLike[str]) -> Checkpoint:
     """Open a checkpoint file, a run's best one, or else the built-in model of that name."""
     name = os.fspath(run)
+    if series := read_series(Path(run)):
+        first = series.folders(Path(run))[0]
+        raise FovealError(f"{run} holds a run for each fold or seed. Give one, such as {first}.")
     return load_builtin(name) if name in NAMES and not is_run(Path(run)) else Checkpoint.load(run)
 
 
 def is_run(path: Path) -> bool:
     """Whether `path` is a checkpoint or holds any of a run's files, whole or not."""
     if os.path.isdir(path):  # noqa: PTH112 - it never raises
-        return any(os.path.lexists(path / name) for name in RUN_FILES)
+        return any(os.path.lexists(path / name) for name in (*RUN_FILES, SERIES))
     if path.suffix.lower() in CHECKPOINT_SUFFIXES or path.name == SUMMARY:
         return True
     with suppress(OSError):

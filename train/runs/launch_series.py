@@ -1,0 +1,108 @@
+"""Trains or resumes every run of a series, once it is known that all of them can train."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from foveal.runtime.errors import FovealError
+from foveal.runtime.files import inside, lock_folder
+from foveal.runtime.outputs import check_output_folder
+from foveal.runtime.terminal import say
+from foveal.shards.store import Store
+from foveal.train.engine import distributed
+from foveal.train.runs.card import Card
+from foveal.train.runs.checkpoint import Checkpoint
+from foveal.train.runs.directory import RunMismatch, RunStatus, inspect_run_dir
+from foveal.train.runs.launch import train
+from foveal.train.runs.plan import RunPlan
+from foveal.train.runs.series import SERIES, Series, read_series
+from foveal.train.settings import Settings
+
+START_ANEW = "To start anew, change --out or add --overwrite."
+
+
+def run_status(
+    store: Store, settings: Settings, folder: Path, device: str, init: Checkpoint | None = None
+) -> tuple[Card, RunStatus]:
+    """Check that a run can train, and see how far it has come. May raise RunMismatch."""
+    card = RunPlan.create(store, settings, device, init).card
+    return card, inspect_run_dir(folder, card, store).status
+
+
+def train_series(
+    store: Store,
+    settings: Settings,
+    folder: Path,
+    *,
+    folds: int | None = None,
+    seeds: Sequence[int] | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+    save_seconds: float = 60,
+    init: Checkpoint | None = None,
+) -> Card:
+    """Train each fold with each seed into a subfolder of `folder`. Return the last run's card."""
+    if folds and (settings.fold or settings.protocol != Settings.protocol):
+        raise FovealError("--folds makes splits of its own, so leave out --fold and --protocol.")
+    if seeds and settings.seed != Settings.seed:
+        raise FovealError("--seeds replaces --seed, so leave one of them out.")
+    series = Series(folds, sorted(set(seeds or [settings.seed])), [])
+    runs = {
+        member.name: replace(settings, seed=member.seed, fold=member.fold or settings.fold)
+        for member in series.members()
+    }
+    with ExitStack() as lock:
+
+        def begin() -> list[str]:
+            check_output_folder(folder, SERIES)  # Before the lock, which leaves its file there.
+            lock.enter_context(lock_folder(folder))
+            pending = _to_train(store, runs, folder, device, overwrite, init)
+            replace(series, pending=pending).save(folder)
+            return pending
+
+        pending = distributed.run_on_rank_zero(begin)
+        for number, (name, run) in enumerate(runs.items(), 1):
+            say(f"Run {number} of {len(runs)}: {name}.")
+            card = train(
+                store,
+                run,
+                inside(folder, name),
+                device=device,
+                overwrite=overwrite and name in pending,
+                save_seconds=save_seconds,
+                init=init,
+            )
+            pending = [other for other in pending if other != name]
+            if distributed.is_rank_zero():
+                replace(series, pending=pending).save(folder)
+    return card
+
+
+def _to_train(
+    store: Store,
+    runs: dict[str, Settings],
+    folder: Path,
+    device: str,
+    overwrite: bool,
+    init: Checkpoint | None,
+) -> list[str]:
+    """The runs that need training. An interrupted --overwrite keeps those that it has replaced."""
+    earlier = read_series(folder)
+    listed = [member.name for member in earlier.members()] if earlier else []
+    if not overwrite and (dropped := [name for name in listed if name not in runs]):
+        raise FovealError(
+            f"{folder} holds other folds or seeds, such as {dropped[0]}. {START_ANEW}"
+        )
+    replaced = set(listed) - set(earlier.pending) if earlier and earlier.pending else set()
+    pending = []
+    for name, settings in runs.items():
+        try:
+            _, status = run_status(store, settings, inside(folder, name), device, init)
+        except RunMismatch as error:
+            if not overwrite:
+                raise FovealError(f"{error} {START_ANEW}") from None
+            status = RunStatus.NEW
+        if status != RunStatus.FINISHED or (overwrite and name not in replaced):
+            pending.append(name)
+    return pending
