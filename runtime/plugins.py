@@ -90,9 +90,13 @@ def find(kind: str, name: str, base: type | None, built_in: Collection[str] = ()
     else:
         module, attribute = match.groups()
         if module not in sys.modules:
-            if name not in entry_points(kind).values():
-                raise not_supplied(kind, name)
-            _import(module)
+            # An entry point may name the package, and a store the module within it.
+            for path in entry_points(kind).values():
+                declared, _, its_name = path.partition(":")
+                if its_name == attribute and declared.split(".")[0] == module.split(".")[0]:
+                    _import(declared)
+        if module not in sys.modules:
+            raise not_supplied(kind, name)
     found = _attribute(sys.modules[module], attribute)
     if base and not (isinstance(found, type) and issubclass(found, base)):
         raise FovealError(f"{name} is not a {kind}. Subclass {base.__module__}.{base.__name__}.")
@@ -122,7 +126,8 @@ def supplied_classes(base: type) -> list[str]:
         for key, value in vars(sys.modules[module]).items():
             if isinstance(value, type) and issubclass(value, base):
                 is_own = f"{value.__module__}.".startswith(f"{module}.") and key[0] != "_"
-                if key == name or (not name and is_own):
+                is_base = inspect.isabstract(value) and value.__subclasses__()
+                if key == name or (not name and is_own and not is_base):
                     classes.append(f"{module}:{key}")
     return classes
 

@@ -9,7 +9,7 @@ from foveal.runtime.storage import storage
 from foveal.runtime.text import command
 from foveal.shards.codec import Array, Member, decode
 from foveal.shards.labels import Labels, Rows
-from foveal.shards.recipe import INGEST, PHOTO, Recipe
+from foveal.shards.recipe import CLASS, INGEST, PHOTO, Recipe
 from foveal.shards.shard import Shard, State
 from foveal.shards.tars import TarReader, damaged
 
@@ -81,6 +81,16 @@ def _check_fresh(shard: Shard, stages: list[str]) -> None:
     for stage in unfinished:
         if shard.state(stage) == State.DAMAGED:
             raise damaged(shard.tar_path(stage), "is missing, cut short or altered")
-    commands = (command("pipeline", "run-stage", s, "--shards", shard.folder) for s in unfinished)
+    commands = (
+        command("pipeline", "run-stage", s, "--shards", shard.folder, *_plugins(shard.recipe, s))
+        for s in unfinished
+    )
     problem = "is stale" if state == State.STALE else "has not been built"
     raise FovealError(f"{tar} {problem}. Run: {' && '.join(commands)}")
+
+
+def _plugins(recipe: Recipe, stage: str) -> list[str]:
+    """The options that supply the user's own stages that a rerun of `stage` may need."""
+    views = (view for name in recipe.depending_on(stage) for view in recipe.stages[name].writes)
+    paths = [each[CLASS] for each in recipe.parameters_for(views).values() if CLASS in each]
+    return [word for path in paths for word in ("--plugin", path)]

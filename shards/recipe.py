@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -17,6 +17,7 @@ INGEST = "ingest"
 PHOTO = "photo"
 # The parameter in which a user's own stage records its import path. No field can have this name.
 CLASS = "class"
+STAGE_NAME = re.compile(r"[a-z][a-z0-9-]*")  # It becomes a folder's name.
 
 
 def digest(value: object) -> str:
@@ -80,7 +81,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         for name in self.stages:
-            if not re.fullmatch(r"[a-z][a-z0-9-]*", name):  # It becomes a folder's name.
+            if not STAGE_NAME.fullmatch(name):
                 raise ValueError(f"{name!r} is not a stage's name")
 
     @cached_property
@@ -125,6 +126,8 @@ class Recipe:
         digests = {}
         for name, spec in self.stages.items():
             parameters = self.parameters_for(spec.writes)
+            # A user may change what their stage reads or writes, and not raise its version.
+            parameters |= {n: asdict(self.stages[n]) for n, p in parameters.items() if CLASS in p}
             # Version 1 is left out, as the first stores have no versions.
             versions = {n: self.stages[n].version for n in parameters if self.stages[n].version > 1}
             digests[name] = digest([parameters, versions] if versions else parameters)

@@ -156,12 +156,12 @@ class Excitation(nn.Module):
         self.register_buffer("class_biases", state["fc.bias"].float())
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, 224, 224, 3) uint8 -> the (N, h, w) signal at the layer's output, and logits."""
+        """(N, S, S, 3) uint8 -> the (N, h, w) signal at the layer's output, and logits."""
         forward = self.classify(images)
         return self.excite(forward, forward.logits.argmax(dim=1)), forward.logits
 
     def classify(self, images: Tensor) -> ForwardPass:
-        """Run (N, 224, 224, 3) uint8 images forward through the network."""
+        """Run (N, S, S, 3) uint8 images forward through the network."""
         features = ((images.float() - self.mean) / self.std).permute(0, 3, 1, 2)
         features = functional.max_pool2d(self.stem(features).relu_(), 3, stride=2, padding=1)
         for block in self.below:
@@ -197,7 +197,7 @@ class InterestMaps:
         self.fast = network(torch.bfloat16) if rounding_is_safe else None
 
     def __call__(self, images: Tensor) -> Tensor:
-        """(N, 224, 224, 3) uint8 -> (N, h, w) float32."""
+        """(N, S, S, 3) uint8 -> (N, h, w) float32."""
         if self.fast is None:
             return self.exact(images)[0]
         forward = self.fast.classify(images)

@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from foveal.runtime.errors import FovealError
 from foveal.shards.recipe import PHOTO, ViewSpec
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
 
     from foveal.pipeline.batch import Batch
 
-IMAGE, MAP = ViewSpec("image", (224, 224, 3)), ViewSpec("map", (224, 224))
-IMAGE_BYTES = 105_000  # A typical IMAGE, as PNG.
+DEFAULT_SIZE, MIN_SIZE, MAX_SIZE = 224, 64, 1024
+# Squares of the stage's `side`.
+IMAGE, MAP = ViewSpec("image", (None, None, 3)), ViewSpec("map", (None, None))
+IMAGE_BYTES = 105_000  # A typical IMAGE of the default size, as PNG.
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,9 @@ class Stage(ABC):
     Attributes:
         reads: The views that it takes from `batch.views`. `photo` stands for `batch.photos`.
         writes: The names of the views that it returns.
-        specs: The kind, shape and type of each of those. By default, 224x224 RGB images.
+        specs: The kind, shape and type of each of those. By default, each is an `IMAGE`.
         version: Raise it with any change of output, so that the next build redoes its tars.
-        bytes_per_photo: Its views' typical size in a tar, for estimating the size of a build.
+        bytes_per_photo: Its views' typical size in a tar at 224 px, for estimating a build's size.
     """
 
     reads: ClassVar[tuple[str, ...]] = (PHOTO,)
@@ -42,16 +45,35 @@ class Stage(ABC):
     specs: ClassVar[tuple[ViewSpec, ...]] = ()
     version: ClassVar[int] = 1
     bytes_per_photo: ClassVar[int] = IMAGE_BYTES
+    _input_side: ClassVar[int] = DEFAULT_SIZE
+
+    @property
+    def side(self) -> int:
+        """The side in pixels of its images and maps: that of the first one that it reads."""
+        return self._input_side
 
     @property
     def views(self) -> dict[str, ViewSpec]:
         """The spec of each view that it writes, by name."""
-        return dict(zip(self.writes, self.specs or [IMAGE] * len(self.writes), strict=True))
+        specs = (
+            replace(spec, shape=(self.side, self.side, *spec.shape[2:]))
+            if spec in (IMAGE, MAP)
+            else spec
+            for spec in self.specs or [IMAGE] * len(self.writes)
+        )
+        return dict(zip(self.writes, specs, strict=True))
 
     @property
-    def side(self) -> int:
-        """The side in pixels of its first view, which is square."""
-        return self.views[self.writes[0]].shape[0] or 0
+    def typical_bytes(self) -> int:
+        """About how much one photo adds to its tar."""
+        return round(self.bytes_per_photo * (self.side / DEFAULT_SIZE) ** 2)
+
+    def reading(self, inputs: Iterable[ViewSpec]) -> Self:
+        """A copy that knows the size of the views that it reads."""
+        sides = (spec.shape[0] for spec in inputs if spec.kind in ("image", "map"))
+        stage = copy(self)
+        object.__setattr__(stage, "_input_side", next(sides, DEFAULT_SIZE))
+        return stage
 
     @abstractmethod
     def __call__(self, batch: Batch) -> Sequence[Tensor]:
@@ -69,6 +91,17 @@ class Stage(ABC):
         return ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class SizedStage(Stage):
+    """A stage that makes squares of the photo, whose side is the parameter `size`."""
+
+    size: int = DEFAULT_SIZE
+
+    @property
+    def side(self) -> int:
+        return self.size
+
+
 def run_stages(stages: Mapping[str, Stage], batch: Batch) -> dict[str, Tensor]:
     """Run stages in order, and return the views that they wrote. Builds and scoring share this."""
     import torch
@@ -77,6 +110,14 @@ def run_stages(stages: Mapping[str, Stage], batch: Batch) -> dict[str, Tensor]:
     for name, stage in stages.items():
         with torch.inference_mode():
             tensors = stage(batch)
+        count = len(batch.photos or next(iter(batch.views.values())))
+        require(
+            isinstance(tensors, list | tuple)
+            and len(tensors) == len(stage.writes)
+            and all(isinstance(t, torch.Tensor) and t.shape[:1] == (count,) for t in tensors),
+            f"Stage {name} must return a list with a tensor for each view that it writes, and "
+            "each tensor must have a row for each photo.",
+        )
         for (view, spec), tensor in zip(stage.views.items(), tensors, strict=True):
             shape, dtype = tuple(tensor.shape[1:]), str(tensor.dtype).removeprefix("torch.")
             if not spec.fits(shape, dtype):

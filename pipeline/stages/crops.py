@@ -11,7 +11,7 @@ import numpy as np
 
 from foveal.pipeline.ops.crop_placement import Layout, Point, best_layout, centre_of, place_crops
 from foveal.pipeline.photo import Photo
-from foveal.pipeline.stages.base import IMAGE, IMAGE_BYTES, Stage, require
+from foveal.pipeline.stages.base import IMAGE, IMAGE_BYTES, SizedStage, require
 from foveal.shards.recipe import ViewSpec
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class CenterCrop(Stage):
+class CenterCrop(SizedStage):
     """The square at the centre of the photo."""
 
     writes = ("center",)
@@ -32,7 +32,7 @@ class CenterCrop(Stage):
 
 
 @dataclass(frozen=True)
-class RandomCrops(Stage):
+class RandomCrops(SizedStage):
     """Three crops that do not overlap and are `distance` pixels off centre, where there is room."""
 
     writes = ("crop0", "crop1", "crop2", "boxes")

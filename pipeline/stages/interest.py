@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
-from foveal.pipeline.stages.base import Stage, require
+from foveal.pipeline.stages.base import DEFAULT_SIZE, Stage, require
 from foveal.runtime.errors import check_choice
 from foveal.runtime.weights import check_weights_name, weights_digest, weights_file
 from foveal.shards.recipe import ViewSpec
@@ -38,7 +39,12 @@ class Interest(Stage):
         require(self.weights.startswith("resnet50."), "interest.weights must start with resnet50.")
 
     def __call__(self, batch: Batch) -> list[torch.Tensor]:
-        return [_network(self, batch.device)(batch.views["resized"])]
+        import torch
+
+        images = batch.views["resized"]
+        # The batch's size allows for ResNet50 at the default size, so larger images go in parts.
+        parts = images.chunk(math.ceil((self.side / DEFAULT_SIZE) ** 2))
+        return [torch.cat([_network(self, batch.device)(part) for part in parts])]
 
     def check_ready(self, *, use_canvas: bool) -> None:
         weights_file(self.weights)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from foveal.pipeline.stages.base import Stage
+from foveal.pipeline.stages.base import SizedStage
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Resize(Stage):
+class Resize(SizedStage):
     """Warps the photo to a square."""
 
     writes = ("resized",)
@@ -30,7 +30,7 @@ class Resize(Stage):
 
 
 @dataclass(frozen=True)
-class Pad(Stage):
+class Pad(SizedStage):
     """Centres the photo on a black square and resizes that, which keeps its aspect ratio."""
 
     writes = ("padded",)

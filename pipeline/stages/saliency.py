@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from foveal.pipeline.photo import Photo
-from foveal.pipeline.stages.base import MAP, Stage, require
+from foveal.pipeline.stages.base import MAP, SizedStage, require
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Spectral(Stage):
+class Spectral(SizedStage):
     """Spectral-residual saliency (Hou and Zhang, 2007)."""
 
     writes = ("spectral",)
@@ -46,7 +46,7 @@ class Spectral(Stage):
 
 
 @dataclass(frozen=True)
-class FineGrained(Stage):
+class FineGrained(SizedStage):
     """Fine-grained saliency (Montabone and Soto, 2010)."""
 
     writes = ("finegrained",)

@@ -30,7 +30,7 @@ def block_widths(vit: VisionTransformer) -> list[int]:
 
 
 def fused_features(trunk: nn.Module, pixels: Tensor, normalized: Tensor, filters: Tensor) -> Tensor:
-    """Map (N, 3, 224, 224) images to (N, D) fp32 features.
+    """Map (N, 3, S, S) images to (N, D) fp32 features.
 
     `pixels` run from 0 to 1, and `normalized` are the same images as the network takes them.
     `filters` are `DERIVATIVES` as (5, 1, 3, 3), on the same device.
@@ -47,7 +47,7 @@ def fused_features(trunk: nn.Module, pixels: Tensor, normalized: Tensor, filters
 
 
 def image_statistics(pixels: Tensor, filters: Tensor) -> Tensor:
-    """Measure the detail, colour and exposure of (N, 3, 224, 224) images from 0 to 1."""
+    """Measure the detail, colour and exposure of (N, 3, S, S) images from 0 to 1."""
     # Half precision would round away the finest detail.
     with torch.autocast(pixels.device.type, enabled=False):
         red, green, blue = pixels.float().split(1, dim=1)

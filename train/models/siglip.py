@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from timm import create_model
+from timm.layers import resample_abs_pos_embed
 from timm.models import VisionTransformer
 from torch import Tensor, nn
 
@@ -83,7 +84,9 @@ class Siglip(TimmModel):
         if self.backbone != SIGLIP:
             return super().create_trunk(**options)
         with torch.device("meta"):  # Random first weights would take a second.
-            trunk = create_model(ARCHITECTURE, num_classes=0, act_layer="gelu_tanh")
+            trunk = create_model(
+                ARCHITECTURE, num_classes=0, img_size=self.input_size, act_layer="gelu_tanh"
+            )
         return trunk.to_empty(device="cpu").eval()
 
     def load_pretrained(self) -> list[Origin]:
@@ -94,7 +97,12 @@ class Siglip(TimmModel):
             self._explain_errors(f"cannot load {weights.file}"),
             safe_open(weights.file, "pt") as file,
         ):
-            self.trunk.load_state_dict(_in_timms_layout(file, len(self.trunk.blocks)))
+            state = _in_timms_layout(file, len(self.trunk.blocks))
+            grid = self.trunk.patch_embed.grid_size  # At 224 px, the embeddings stay as they are.
+            state["pos_embed"] = resample_abs_pos_embed(
+                state["pos_embed"], grid, num_prefix_tokens=0
+            )
+            self.trunk.load_state_dict(state)
         self.backbone_is_pretrained = True
         origin = weights.origin()
         self._has_pinned_file = origin.sha256 == PINS[SIGLIP].sha256
