@@ -96,8 +96,16 @@ def _links(
     for row, digest in enumerate(digests):
         if (first := firsts.setdefault(digest, row)) != row:
             yield first, row, -1
+    for one, other, threshold in similar_pairs(signatures, new, np.arange(len(signatures))):
+        yield one, other, 2 * threshold - 1
+
+
+def similar_pairs(
+    signatures: Signatures, queries: Rows, references: Rows
+) -> Iterator[tuple[int, int, float]]:
+    """The rows of pairs that may be copies, the closest first, with the threshold each passed."""
     candidates = []
-    for block in _search(signatures, new, np.arange(len(signatures))):
+    for block in _search(signatures, queries, references):
         matches = block.matches
         # A few links are enough to hold a large set of copies together.
         many = matches.sum(axis=1) > SMALLEST_CROWD
@@ -105,21 +113,26 @@ def _links(
         rows, columns = matches.nonzero()
         pairs = np.stack([block.queries[rows], block.references[columns]], axis=1)
         candidates.append(
-            (pairs, block.similarities[rows, columns], 2 * block.thresholds[rows, columns] - 1)
+            (pairs, block.similarities[rows, columns], block.thresholds[rows, columns])
         )
     if candidates:
         pairs, similarities, threshold = map(np.concatenate, zip(*candidates, strict=True))
         distinct = np.unique(pairs @ [len(signatures), 1], return_index=True)[1]
         order = distinct[np.argsort(-similarities[distinct], kind="stable")]
-        yield from zip(*pairs[order].T.tolist(), threshold[order].tolist(), strict=True)
+        for part in np.array_split(order, len(order) // 2**16 + 1):
+            yield from zip(*pairs[part].T.tolist(), threshold[part].tolist(), strict=True)
+
+
+def threshold_among(photos: int) -> float:
+    """The similarity that makes a copy in a set of this size, outside any crowd."""
+    return float(np.interp(np.log(photos), np.log(list(THRESHOLDS)), list(THRESHOLDS.values())))
 
 
 def _search(signatures: Signatures, queries: Rows, references: Rows) -> Iterator[Block]:
     """Compare queries with references in blocks, and yield those that may hold copies."""
     if not len(queries) or not len(references):
         return
-    log_sizes = np.log(list(THRESHOLDS))
-    threshold = np.interp(np.log(len(signatures)), log_sizes, list(THRESHOLDS.values()))
+    threshold = threshold_among(len(signatures))
     pairs: Iterable[tuple[Rows, Rows]] = _likely_pairs(signatures, queries, references)
     if (size := len(queries) * len(references)) <= MOST_EXACT_PAIRS:
         parts = np.array_split(queries, min(size // BLOCK_PAIRS, len(queries) // 256) + 1)
@@ -187,14 +200,15 @@ def _likely_pairs(
     centre = as_vectors(signatures[:: size // 4096 + 1]).mean(axis=0).round()
     count = size // (2 * BUCKET_SIZE) + 1
     directions = 2 * rng.integers(2, size=(len(centre), HASH_TABLES * count)).astype(np.float32) - 1
+    step = min(1024, BLOCK_PAIRS // directions.shape[1] + 1)
 
     def hash_rows(start: int) -> Rows:
-        lengths = (as_vectors(signatures[start : start + 1024]) - centre) @ directions
+        lengths = (as_vectors(signatures[start : start + step]) - centre) @ directions
         lengths = lengths.reshape(-1, HASH_TABLES, count)
         nearest = np.abs(lengths).argmax(axis=2, keepdims=True)
         return (2 * nearest + (np.take_along_axis(lengths, nearest, 2) > 0))[..., 0]
 
-    buckets = np.concatenate(list(map_ahead(hash_rows, range(0, size, 1024), core_count(), AHEAD)))
+    buckets = np.concatenate(list(map_ahead(hash_rows, range(0, size, step), core_count(), AHEAD)))
     is_query, is_reference = (np.isin(np.arange(size), rows) for rows in (queries, references))
     for table in buckets.T:
         order = rng.permutation(size)

@@ -1,5 +1,7 @@
 """A photo's signature: a perceptual hash that survives resizing, recompression and small shifts."""
 
+from itertools import product
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -50,3 +52,23 @@ def as_vectors(signatures: Signatures) -> NDArray[np.float32]:
     vectors = np.concatenate([signatures >> 4, signatures & 15], axis=1).astype(np.float32)
     vectors -= LEVELS
     return vectors
+
+
+def likeness(first: Signatures, second: Signatures, shift: int = 0) -> float:
+    """The cosine of two photos' details, at the best offset of up to `shift` grid cells.
+
+    What runs the whole width or height is left out, since any two horizons match in that.
+    """
+    down, across = np.split(as_vectors(np.stack([first, second])), 2, axis=1)
+    grids = np.stack(
+        [down.reshape(2, GRID - 1, GRID)[:, :, 1:], across.reshape(2, GRID, GRID - 1)[:, 1:]], 1
+    )
+
+    def details(grid: NDArray[np.float32], y: int, x: int) -> NDArray[np.float32]:
+        part = grid[:, max(y, 0) : GRID - 1 + min(y, 0), max(x, 0) : GRID - 1 + min(x, 0)]
+        part = part - part.mean(axis=1, keepdims=True)
+        part -= part.mean(axis=2, keepdims=True)
+        return part.ravel() / max(1, np.linalg.norm(part))
+
+    offsets = product(range(-shift, shift + 1), repeat=2)
+    return max(float(details(grids[0], y, x) @ details(grids[1], -y, -x)) for y, x in offsets)
