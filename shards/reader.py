@@ -1,6 +1,7 @@
 """Joins a store's parallel tars and its labels into rows that can be read in any order."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -52,6 +53,10 @@ class Reader:
         tar, position = self._find(view, row)
         content = tar.read(view, position)
         return np.frombuffer(content, np.uint8) if view == PHOTO else decode(content)
+
+    def sample(self, views: Sequence[str], row: int) -> dict[str, Any]:
+        """A photo's labels and views."""
+        return self.labels.row(row) | {view: self.read(view, row) for view in views}
 
     def member(self, view: str, row: int) -> Member:
         """A view as it is stored."""

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.files import inside, write_if_changed
 from foveal.runtime.storage import Location, Url, locate, on_disk
 from foveal.runtime.threads import core_count, map_ahead
+from foveal.shards.dataset import Dataset
 from foveal.shards.files import Files, open_files
 from foveal.shards.labels import Labels
 from foveal.shards.manifest import Manifest
@@ -26,7 +29,7 @@ Parsed = TypeVar("Parsed")
 
 @dataclass(frozen=True)
 class Store:
-    """A folder of shards. `open_shards` opens one, and `samples` streams its photos."""
+    """A folder of shards. `open_shards` opens one, and `samples` and `dataset` read it."""
 
     folder: Location
     manifest: Manifest
@@ -98,15 +101,20 @@ class Store:
         Raises:
             FovealError: If a view or the split is unknown, or a tar is unbuilt, stale or damaged.
         """
+        dataset = self.dataset(views, split)
+        return (dataset.reader.sample(dataset.views, row) for row in dataset.rows.tolist())
+
+    def dataset(self, views: Sequence[str], split: str | None = None) -> Dataset:
+        """The photos of `samples` as a map-style data set, for `torch.utils.data.DataLoader`.
+
+        It takes the same arguments. Where `samples` gives None, this gives NaN, which can be
+        batched: one for `score`, and one for each rating in `votes`.
+        """
         if split is not None:
             check_choice("split", split, SPLITS)
         reader = self.reader(views)
-        labels = reader.labels
-        return (
-            labels.row(row) | {view: reader.read(view, row) for view in views}
-            for row in range(len(labels))
-            if split in (None, labels.splits[row])
-        )
+        rows = np.flatnonzero([split in (None, each) for each in reader.labels.splits])
+        return Dataset(reader, tuple(views), rows)
 
 
 def open_shards(folder: str | os.PathLike[str] | Url) -> Store:
