@@ -27,6 +27,7 @@ class Source:
     split_codes: str | None = None
     encoding: str | None = None
     test_list: Location | None = None
+    keep_scale: bool = True  # False lets the labels change a store's scale, with no warning.
     # From the store that is being updated:
     test_ids: Sequence[str] = ()  # Those of the test list that an earlier build read.
     stored_ids: Collection[str] = ()  # These keep their labels even if their files are gone.
