@@ -38,7 +38,7 @@ def configure_stages(store: Store | None, settings: Overrides, asked: Iterable[s
             if name in settings:
                 raise
             absent[name] = stored[name]
-    _add_entry_points(classes, absent, {*settings, *asked})
+    _add_entry_points(classes, absent, {*settings, *(name for name in asked if ":" not in name)})
 
     remembered = {name: spec.parameters for name, spec in stored.items() if name in STAGES}
     for name, stage in classes.items():

@@ -166,14 +166,11 @@ class _AfterImports:
 
 def _import_and_load(sources: dict[str, Source], content: bytes) -> Any:
     with _lock:
-        for module, source in sources.items():
-            # A worker outlives commands, so it may hold the code as it was before an edit.
-            if (old := _sources.get(module)) and old.digests != source.digests:
-                del _sources[module]
-                for name in old.digests:
-                    sys.modules.pop(name, None)
-                if old.folder.name not in INSTALLED and str(old.folder) in sys.path:
-                    sys.path.remove(str(old.folder))
+        # A worker outlives commands, so it may hold the code as it was before an edit.
+        wanted = {n: digest for source in sources.values() for n, digest in source.digests.items()}
+        held = (pair for source in _sources.values() for pair in source.digests.items())
+        if any(wanted.get(name, digest) != digest for name, digest in held):
+            _forget_modules()
         for module, source in sources.items():
             if source.folder.name not in INSTALLED:
                 _search(source.folder)
@@ -182,10 +179,19 @@ def _import_and_load(sources: dict[str, Source], content: bytes) -> Any:
                 modules = [_import(module), *map(_import, source.digests)]
             except FovealError as error:
                 raise FovealError(f"On a worker: {error} {advice}") from None
-            if _sources[module].digests != source.digests != _digests(modules):
+            if _sources.get(module) != source and _digests(modules) != source.digests:
                 raise FovealError(f"A worker has another version of {module}. {advice}")
             _sources[module] = source
     return pickle.loads(content)
+
+
+def _forget_modules() -> None:
+    for module, source in _sources.items():
+        for name in _modules_beside(module, source.folder):
+            del sys.modules[name]
+        if source.folder.name not in INSTALLED and str(source.folder) in sys.path:
+            sys.path.remove(str(source.folder))
+    _sources.clear()
 
 
 def _search(folder: Path) -> None:
@@ -220,15 +226,20 @@ def _attribute(module: ModuleType, name: str) -> Any:
 
 def _record(module: ModuleType) -> None:
     """Note a module's files as it is first used, with the user's other modules beside it."""
-    folder, package = _root_of(module), module.__name__.partition(".")[0]
-    if folder and module.__name__ not in _sources:
-        own = [
-            other
-            for name, other in list(sys.modules.items())
-            if (name.partition(".")[0] == package or folder.name not in INSTALLED)
-            and _root_of(other) == folder
-        ]
-        _sources[module.__name__] = Source(folder, _digests(own))
+    if module.__name__ not in _sources and (folder := _root_of(module)):
+        own = _modules_beside(module.__name__, folder)
+        _sources[module.__name__] = Source(folder, _digests([sys.modules[name] for name in own]))
+
+
+def _modules_beside(module: str, folder: Path) -> list[str]:
+    """The user's imported modules: all from a folder of theirs, or one installed package."""
+    return [
+        name
+        for name, other in list(sys.modules.items())
+        if (package := name.partition(".")[0]) != "foveal"
+        and (package == module.partition(".")[0] or folder.name not in INSTALLED)
+        and _root_of(other) == folder
+    ]
 
 
 def _digests(modules: list[ModuleType]) -> dict[str, str]:

@@ -91,6 +91,8 @@ def _check_fresh(shard: Shard, stages: list[str]) -> None:
         for s in unfinished
     )
     problem = "is stale" if state == State.STALE else "has not been built"
+    if any(_plugins(shard.recipe, stage) for stage in unfinished):
+        problem += ", and building it imports code that you should first check"
     raise FovealError(f"{tar} {problem}. Run: {' && '.join(commands)}")
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError
 from foveal.train.settings import Settings, option_name
 
@@ -30,17 +29,11 @@ MODELS: dict[str, str | type[Model]] = {
 
 def get_model(name: str) -> type[Model]:
     """The class of the model with this name, which may be an entry point or an import path."""
-    from foveal.train.models.base import Model
-
     if entry := MODELS.get(name):
         return resolve_name(f"{__name__}.{entry}") if isinstance(entry, str) else entry
-    own: type[Model] = plugins.find("model", name, Model, MODELS)
-    columns = getattr(own, "columns", ())
-    if not columns or not all(each and isinstance(each, tuple | list) for each in columns):
-        raise FovealError(f'{name} needs a tuple for each column, as in columns = (("resized",),).')
-    if not hasattr(own, "default_backbone"):
-        raise FovealError(f'{name} needs to name its backbone, as in default_backbone = "none".')
-    return own
+    from foveal.train.models.custom import load_model
+
+    return load_model(name)
 
 
 def model_class(settings: Settings) -> type[Model]:
