@@ -12,9 +12,9 @@ from foveal.pipeline.decoding import is_worth_retrying
 from foveal.pipeline.executors.job import Job, lost_photo
 from foveal.pipeline.rebuild import LabelsNeeded, keep_groups, read_labels, stored_labels
 from foveal.pipeline.sharding import OriginalFiles, plan_shards
-from foveal.pipeline.stages import STAGES
 from foveal.pipeline.stages.config import Overrides, Stages, in_running_order
-from foveal.runtime.errors import FovealError, check_choice
+from foveal.pipeline.store_stages import check_absent_stages, configure_stages
+from foveal.runtime.errors import FovealError
 from foveal.runtime.outputs import check_output_folder
 from foveal.runtime.terminal import say
 from foveal.runtime.text import pluralize, summarize_names
@@ -58,8 +58,8 @@ def plan_build(
         raise FovealError(
             f"{out} holds shards of the data set {earlier.dataset}. Give --out another folder."
         )
-    stages = _configure_stages(existing, settings)
-    wanted = list(STAGES) if views is None else stages.recipe.needed_for(views)
+    stages = configure_stages(existing, settings, views or ())
+    wanted = stages.needed_for(views)
     recipe = _next_recipe(stages, wanted, earlier)
 
     shards = existing.shards if existing else []
@@ -105,18 +105,19 @@ def plan_build(
     )
     store = Store(out, manifest)
     jobs = [_job_from_originals(shard, stages, wanted, originals, keep) for shard in store.shards]
+    check_absent_stages(stages, existing, store, wanted, jobs)
     return BuildPlan(store, [job for job in jobs if job.unfinished], labels, dataset.proportions)
 
 
 def plan_rerun(store: Store, stage: str, settings: Overrides) -> BuildPlan:
     """Plan one stage, the built stages that depend on it, and any stale inputs of theirs."""
-    check_choice("stage", stage, STAGES)
-    stages = _configure_stages(store, settings)
-    recipe = stages.recipe
+    stages = configure_stages(store, settings, [stage])
+    stage, recipe = stages.name_of(stage), stages.recipe
     affected = recipe.depending_on(stage)
     if others := [name for name in settings if name not in affected]:
         raise FovealError(f"Rerunning {stage} leaves {others[0]} alone, so --set cannot change it.")
-    rerun = [name for name in affected if name == stage or name in store.manifest.requested]
+    built = set(store.manifest.requested).difference(stages.absent)
+    rerun = [name for name in affected if name == stage or name in built]
     wanted = recipe.needed_for(view for name in rerun for view in recipe.stages[name].writes)
     return _plan_without_originals(store, stages, wanted)
 
@@ -124,27 +125,19 @@ def plan_rerun(store: Store, stage: str, settings: Overrides) -> BuildPlan:
 def nothing_stored(skipped: list[Skip]) -> FovealError:
     """The error for a data set whose photos were all skipped."""
     examples = summarize_names([f"{skip.file} ({skip.reason})" for skip in skipped])
-    return FovealError(f"No photo can be stored. Check --root and --labels. Skipped: {examples}.")
+    return FovealError(
+        f"No photo can be stored. Check the photos' folder and --labels. Skipped: {examples}."
+    )
 
 
 def _plan_without_originals(store: Store, stages: Stages, wanted: list[str]) -> BuildPlan:
     """Plan the wanted stages from the store's tars. Its photos and labels stay as they are."""
     recipe = _next_recipe(stages, wanted, store.manifest)
     requested = in_running_order(wanted, store.manifest.requested)
-    store = Store(store.folder, replace(store.manifest, recipe=recipe, requested=requested))
-    jobs = [_job_from_tars(shard, stages, wanted) for shard in store.shards]
-    return BuildPlan(store, [job for job in jobs if job.unfinished])
-
-
-def _configure_stages(store: Store | None, settings: Overrides) -> Stages:
-    """A parameter comes from `settings`, or else from the store, or else it has its default."""
-    stored = store.manifest.recipe.parameters if store else {}
-    if store and (unknown := [name for name in stored if name not in STAGES]):
-        raise FovealError(
-            f"{store.folder} has a stage {unknown[0]!r} that this Foveal lacks. "
-            "Build it with the version of Foveal that made it."
-        )
-    return Stages.configure(stored, settings)
+    planned = Store(store.folder, replace(store.manifest, recipe=recipe, requested=requested))
+    jobs = [_job_from_tars(shard, stages, wanted) for shard in planned.shards]
+    check_absent_stages(stages, store, planned, wanted, jobs)
+    return BuildPlan(planned, [job for job in jobs if job.unfinished])
 
 
 def _next_recipe(stages: Stages, wanted: list[str], earlier: Manifest | None) -> Recipe:
@@ -163,7 +156,8 @@ def _check_removals(
     if 2 * len(gone) > len(stored) and not prune:
         raise FovealError(
             f"{len(gone):,} of the {len(stored):,} photos in {out} have no file or no row. Check "
-            "--root and --labels, give --out another folder or, to remove them, add --prune."
+            "the photos' folder and --labels, give --out another folder or, to remove them, add "
+            "--prune."
         )
     if removed := sorted(gone.difference(labels.ids) if gone else ()):
         count, lack = pluralize(len(removed), "photo"), "file or row" if prune else "row"

@@ -93,7 +93,7 @@ def _reread(given: Source, earlier: Manifest) -> tuple[Source, Dataset]:
                 f"Its splits came from {earlier.protocol}: to change the store, give --test-list."
             )
     old, new = earlier.scale, dataset.scale
-    if old.kind != "none" and new != old:
+    if source.keep_scale and old.kind != "none" and new != old:
         if is_same_column and source.scale is None:
             dataset = _on_stored_scale(old, source, dataset)
         if dataset.scale != old:

@@ -30,7 +30,7 @@ class Job:
         """About how many bytes each unfinished stage's tar will take."""
         ids = self.shard.plan.ids
         later = self.stages.among(self.unfinished)
-        sizes = {name: stage.bytes_per_photo * len(ids) for name, stage in later.items()}
+        sizes = {name: stage.typical_bytes * len(ids) for name, stage in later.items()}
         if self.originals is None:
             return sizes
         sample = [self._stored_size(self.originals, photo) for photo in ids[:SIZE_SAMPLE]]
