@@ -80,7 +80,7 @@ def list_files(root: Location) -> tuple[Listing, dict[str, ObjectInfo]]:
         return list_objects(listed), listed
     if isinstance(root, Path) and root.is_dir():
         return dict(walk(root)), {}
-    raise FovealError(f"There is no folder {root}. Give --root the photos' folder.")
+    raise FovealError(f"There is no folder {root}. Give the folder that holds the photos.")
 
 
 def list_objects(paths: Iterable[str]) -> Listing:

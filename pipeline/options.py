@@ -28,13 +28,18 @@ settings_option = click.option(
     callback=_parse_settings,
     help="Set a stage's parameter. The store remembers it; `status` lists them all.",
 )
+one_star_option = click.option(
+    "--one-star",
+    type=click.Choice(["score", "unrated"]),
+    help="What one star means in darktable, which gives it to every photo on import.",
+)
 label_options = option_group(  # Each is a field of `Source`.
     click.option(
         "--labels",
         multiple=True,
         type=PATH_OR_URL,
         help="The table of labels. Repeat it for train, val and test files.  "
-        "[default: found under --root]",
+        "[default: found in the photos' folder]",
     ),
     click.option(
         "--test-list", type=PATH_OR_URL, help="AVA's test ids.  [default: generic_test.jpgl]"

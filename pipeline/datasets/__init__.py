@@ -34,7 +34,8 @@ def read_dataset(source: Source) -> Dataset:
         problem = f"Cannot read {error.filename or root}: {error.strerror}."
         raise FovealError(f"{problem} Check the path and its permissions.") from None
     tables = {table.name for table in dataset.tables}
-    if others := [f for f in set(files).difference(photos) if f.split("/")[-1] not in tables]:
+    others = [f for f in set(files).difference(photos) if f.split("/")[-1] not in tables]
+    if others := [file for file in others if not file.lower().endswith(".xmp")]:
         count = pluralize(len(others), "file")
         dataset.notes.append(f"Not photos: {count}, such as {min(others)}.")
     return replace(dataset, listed=listed)

@@ -7,6 +7,8 @@ from foveal.runtime.storage import Location, ObjectInfo
 from foveal.shards.labels import Labels, Scale, Skip
 from foveal.shards.splits import Proportions
 
+NEED_A_TABLE = ("scale", "photo_column", "label_column", "rater_column", "rater", "split_column")
+
 
 @dataclass(frozen=True)
 class Source:
@@ -27,6 +29,8 @@ class Source:
     split_codes: str | None = None
     encoding: str | None = None
     test_list: Location | None = None
+    stars: bool = False  # With no table, read the stars in the photos and their sidecars.
+    one_star: str | None = None
     keep_scale: bool = True  # False lets the labels change a store's scale, with no warning.
     # From the store that is being updated:
     test_ids: Sequence[str] = ()  # Those of the test list that an earlier build read.

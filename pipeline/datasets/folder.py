@@ -9,7 +9,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from foveal.pipeline.datasets.dataset import Dataset, Source
+from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Dataset, Source
 from foveal.pipeline.datasets.ratings import find_layout, read_ratings
 from foveal.pipeline.datasets.rows import OUTSIDE, LabelRows
 from foveal.pipeline.datasets.table import LabelTable, NotLabels, read_tables
@@ -29,7 +29,7 @@ photo_id = partial(normalize, "NFC")
 
 
 def read_folder(source: Source, listing: Listing, photos: list[str]) -> Dataset:
-    """Read the given label tables, or the root's own. With none, the photos have no labels."""
+    """Read the given label tables, or the root's own. With none, read stars or no labels."""
     try:
         table = _find_table(source, listing[""])
         column = table.photo_column(source.photo_column)
@@ -37,7 +37,7 @@ def read_folder(source: Source, listing: Listing, photos: list[str]) -> Dataset:
     except NotLabels as error:
         if source.labels:
             raise
-        return _read_unlabelled(source, photos, str(error))
+        return _read_without_table(source, photos, str(error))
     rows = _match_photos(table, column, listing, photos)
     dataset = rows.to_dataset(read_ratings(rows, layout), PROPORTIONS, PROTOCOL)
     if not source.labels:
@@ -70,17 +70,25 @@ def _find_table(source: Source, names: list[str]) -> LabelTable:
     raise table
 
 
-def _read_unlabelled(source: Source, photos: list[str], advice: str) -> Dataset:
-    if any(value for key, value in vars(source).items() if re.search("column|scale|rater", key)):
-        raise FovealError(f"Found no labels for the options to apply to. {advice}")
+def _read_without_table(source: Source, photos: list[str], advice: str) -> Dataset:
     files = {photo_id(file): file for file in reversed(photos)}
     skipped = [Skip(photo_id(f), f, "repeated id") for f in photos if files[photo_id(f)] != f]
     if not (ids := list(dict.fromkeys([*map(photo_id, photos), *source.stored_ids]))):
-        raise FovealError(f"There are no photos under {source.root}. Check --root.")
-    scores, votes = np.full(len(ids), np.nan), np.zeros((len(ids), 0))
+        raise FovealError(f"There are no photos under {source.root}. Check the folder's name.")
+    if source.stars:
+        from foveal.pipeline.datasets import star_labels  # Here, as it imports lxml and Pillow.
+
+        stars, notes = star_labels.read_stars(source, dict(sorted(files.items())), advice)
+        ids, scores, scale = list(stars), np.array(list(stars.values())), star_labels.SCALE
+    elif any(getattr(source, name) for name in NEED_A_TABLE):
+        raise FovealError(f"Found no labels for the options to apply to. {advice}")
+    else:
+        scores, scale = np.full(len(ids), np.nan), Scale("none", ())
+        notes = [f"Found no labels to train on. {advice}"]
+    votes = np.zeros((len(ids), len(scale.ratings)))
     labels = Labels(ids, hash_splits(ids, PROPORTIONS), scores, votes)
-    paths, notes = [files.get(i, "") for i in ids], [f"Found no labels to train on. {advice}"]
-    return Dataset(Scale("none", ()), labels, paths, skipped, PROTOCOL, notes, PROPORTIONS)
+    paths = [files.get(photo, "") for photo in ids]
+    return Dataset(scale, labels, paths, skipped, PROTOCOL, notes, PROPORTIONS)
 
 
 def _match_photos(table: LabelTable, column: int, listing: Listing, photos: list[str]) -> LabelRows:

@@ -214,7 +214,8 @@ def _read_values(
         given = (min(1 if top <= STEPS else 0, math.floor(scores.min())), top)
     if not given:
         alone = np.isfinite(values) & (np.ptp(scores) < 1e-9)
-        table.refuse(alone, columns, "is the only score, so give the range with --scale.")
+        advice = "is the only score, so there is nothing to learn. Rate more photos or, to store"
+        table.refuse(alone, columns, f"{advice} these as they are, give their range with --scale.")
         advice = "is far from the other scores. Fix it, or give their range with --scale."
         table.refuse(np.isin(values, _outliers(scores)), columns, advice)
     low, high = given or rounded_range(scores)

@@ -66,7 +66,8 @@ class LabelRows:
         if all(missing):
             names = summarize_names([repr(name[:60]) for name in self.ids[:3]])
             problem = f"No photo in {self.table} is under {self.source.root}: looked for {names}"
-            raise FovealError(f"{problem} among {len(photos):,}. Check --root and --photo-column.")
+            advice = "Check the photos' folder and --photo-column."
+            raise FovealError(f"{problem} among {len(photos):,}. {advice}")
         if unused := set(photos).difference(self.files):
             count = pluralize(len(unused), "photo")
             self.notes.append(f"The labels have no row for {count}, such as {min(unused)}.")

@@ -6,22 +6,8 @@ from typing import Any
 import click
 
 from foveal.pipeline.cli import workers_option
-from foveal.pipeline.options import label_options
+from foveal.pipeline.options import label_options, one_star_option
 from foveal.runtime.commands import PATH, device_option, json_option
-from foveal.runtime.errors import FovealError
-
-# The pipeline's advice, where it would mislead a user of this command.
-REWORDINGS = {
-    " Give --root the photos' folder.": " Give the folder that holds your photos.",
-    " --root": " PHOTOS",
-    "so give the range with --scale.": "so there is nothing to learn. Rate more photos.",
-}
-
-
-def _reworded(text: str) -> str:
-    for old, new in REWORDINGS.items():
-        text = text.replace(old, new)
-    return text
 
 
 @click.command()
@@ -37,6 +23,7 @@ def _reworded(text: str) -> str:
 @json_option
 @device_option
 @workers_option
+@one_star_option
 @label_options
 def fit(
     photos: Path,
@@ -50,6 +37,7 @@ def fit(
 ) -> None:
     """Learn a model from the rated photos in the folder PHOTOS, and say how good it is.
 
+    The ratings come from a table or, with none, from the stars that you set in a photo program.
     Repeat the command after rating more photos: it reads only the new ones.
     """
     from foveal.pipeline.datasets import Source
@@ -58,19 +46,11 @@ def fit(
     from foveal.tools.fit.command import fit_folder
     from foveal.tools.fit.verdict import in_words
 
-    source = Source("folder", photos, **labels)
-    try:
-        report = fit_folder(source, out, init, prune, device, workers_per_gpu)
-    except FovealError as error:
-        raise FovealError(_reworded(str(error))) from None
+    source = Source("folder", photos, stars=True, keep_scale=False, **labels)
+    report = fit_folder(source, out, init, prune, device, workers_per_gpu)
     if as_json:
         show_json(report)
         return
     for line in in_words(report):
         show(line)
     show(f"The run is in {out}. Next: {command('foveal', 'score', out, photos, '--sort')}")
-
-
-for _option in fit.params:
-    if isinstance(_option, click.Option) and _option.help:
-        _option.help = _reworded(_option.help)

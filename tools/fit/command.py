@@ -5,7 +5,8 @@ import json
 import os
 import shutil
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from foveal.runtime.terminal import say
 from foveal.runtime.text import command, pluralize
 from foveal.shards.labels import Labels
 from foveal.shards.status import status_of
-from foveal.shards.store import MANIFEST_NAME, Store, open_shards
+from foveal.shards.store import Store
 from foveal.tools.fit.reference import reference_scores
 from foveal.tools.fit.verdict import NO_START, Report, judge
 from foveal.train.builtin import COMBINED, NAMES, load_builtin
@@ -67,10 +68,9 @@ def fit_folder(
             raise FovealError("A fit cannot start from the run that it replaces. Leave out --init.")
         baseline = _load_baseline(init)
         shards, card = inside(out, STORE), baseline.card
-        source = _with_free_scale(source, shards)
-        with redirect_stderr(io.StringIO()):  # The build repeats these notes.
+        with _notes_only_on_error():  # The build repeats them.
             plan = plan_build(source, shards, card.views, card.recipe, None, prune=prune)
-        _check_ratings(plan.labels or plan.store.labels(), plan.store, source)
+            _check_ratings(plan.labels or plan.store.labels(), plan.store, source)
         model = baseline.model(CPU)  # Now, so that a failed download wastes no build.
 
         start = {"init": init if init in (*NAMES, NO_START) else _relative_path(init, out)}
@@ -140,6 +140,16 @@ def _fit(
     return figures | {"percentile_reference": len(reference)}
 
 
+@contextmanager
+def _notes_only_on_error() -> Iterator[None]:
+    try:
+        with redirect_stderr(notes := io.StringIO()):
+            yield
+    except FovealError:
+        sys.stderr.write(notes.getvalue())
+        raise
+
+
 def _check_folder(out: Path) -> None:
     if (out / SUMMARY).exists() and not (out / FIT_REPORT).exists():
         raise FovealError(
@@ -179,15 +189,6 @@ def _load_baseline(init: str) -> Checkpoint:
     if (model := checkpoint.card.settings.model) != "siglip":
         raise FovealError(f"{init} is a run of {model}. Give --init a siglip run, or {COMBINED}.")
     return checkpoint
-
-
-def _with_free_scale(source: Source, shards: Path) -> Source:
-    """Let new ratings widen a scale that the user never gave, as the model is fitted anew."""
-    if source.scale is None and (shards / MANIFEST_NAME).exists():
-        earlier = open_shards(shards).manifest.label_source
-        if not (earlier and "scale" in earlier.options):
-            return replace(source, scale="")
-    return source
 
 
 def _check_ratings(labels: Labels, store: Store, source: Source) -> None:

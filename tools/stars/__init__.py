@@ -1,1 +1,1 @@
-"""Star ratings in XMP: writing them from scores, and reading those that a person set."""
+"""`foveal stars`: from scores to star ratings in XMP sidecars."""

@@ -1,8 +1,41 @@
 """The options of `foveal stars`."""
 
+from itertools import pairwise
+from pathlib import Path
+
 import click
 
+from foveal.pipeline.options import one_star_option
+from foveal.runtime.commands import PATH
 
-@click.command(hidden=True)
-def stars() -> None:
-    raise NotImplementedError
+
+def _parse_percentiles(_context: object, _option: object, text: str) -> list[float]:
+    try:
+        cuts = [float(part.strip().removesuffix("%")) for part in text.split(",")]
+    except ValueError:
+        cuts = []
+    if len(cuts) != 4 or not all(low <= high for low, high in pairwise([0, *cuts, 100])):
+        raise click.BadParameter("Give four rising numbers from 0 to 100, such as 30,60,85,95.")
+    if cuts[-1] <= 1:
+        raise click.BadParameter("Give percentages, such as 30,60,85,95, and not fractions.")
+    return cuts
+
+
+@click.command()
+@click.argument("scores", type=PATH)
+@click.option(
+    "--percentiles",
+    default="20,40,60,80",
+    callback=_parse_percentiles,
+    help="Where 2, 3, 4 and 5 stars begin, among the photos in SCORES.",
+)
+@one_star_option
+@click.option("--dry-run", is_flag=True, help="List what would be written, and write nothing.")
+def stars(scores: Path, percentiles: list[float], one_star: str | None, dry_run: bool) -> None:
+    """Give the photos in SCORES one to five stars, in XMP sidecars for darktable and digiKam.
+
+    SCORES is a file that `foveal score` wrote. Your own ratings are kept, and no photo is changed.
+    """
+    from foveal.tools.stars.command import give_stars
+
+    give_stars(scores, percentiles, one_star, dry_run)

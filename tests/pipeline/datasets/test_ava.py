@@ -121,11 +121,11 @@ def test_a_given_test_list_is_used_and_checked(tmp_path):
 
 
 def test_what_is_absent_is_named(tmp_path):
-    with pytest.raises(FovealError, match=r"no folder.*--root"):
+    with pytest.raises(FovealError, match=r"no folder.*holds the photos"):
         read_dataset(Source("ava", tmp_path / "absent"))
     with pytest.raises(FovealError, match=r"no AVA\.txt.*--labels"):
         read_dataset(Source("ava", tmp_path))
-    with pytest.raises(FovealError, match=r"looked for '7' among 0.*--root"):
+    with pytest.raises(FovealError, match=r"looked for '7' among 0.*photos' folder"):
         read("ava", tmp_path, ava_txt([7]))
     with pytest.raises(FovealError, match="needs 10 columns of votes"):
         read("ava", tmp_path, "image,mos\n7,5.2")

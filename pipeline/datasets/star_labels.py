@@ -1,0 +1,51 @@
+"""A folder's labels, from the stars that a person has set."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Source
+from foveal.pipeline.datasets.stars import THREADS, Kind, RatingReader, Tally
+from foveal.runtime.errors import FovealError
+from foveal.runtime.storage import on_disk
+from foveal.runtime.terminal import say
+from foveal.runtime.threads import map_ahead
+from foveal.shards.labels import Scale
+
+SCALE = Scale("score", (1.0, 2.0, 3.0, 4.0, 5.0))
+TRUE_OF_STARS = {"scale": "1-5", "direction": "higher", "zero": "unrated"}
+
+
+def read_stars(
+    source: Source, files: Mapping[str, str], advice: str
+) -> tuple[dict[str, float], list[str]]:
+    """The stars of the rated photos among `files`, by id, and notes that account for the rest.
+
+    A stored photo that has lost its stars is kept, with NaN. `advice` says how to give a table.
+    """
+    for name in *NEED_A_TABLE, *TRUE_OF_STARS:
+        if getattr(source, name) not in (None, "", TRUE_OF_STARS.get(name)):
+            option = "--" + name.replace("_", "-")
+            problem = f"{option} is for a table of labels, and there is none. {advice}"
+            raise FovealError(f"{problem} To learn from stars, give {option} ''.")
+    root, reader = on_disk(source.root), RatingReader(source.one_star)
+    ratings = map_ahead(lambda file: reader.read(root / file).rating, files.values(), THREADS, 100)
+    stars, tally = {}, Tally()
+    for photo, rating in zip(files, ratings, strict=True):
+        tally.add(photo, rating)
+        if rating.kind is Kind.STARS and rating.stars:
+            stars[photo] = rating.stars
+
+    others = tally.counts(Kind.FOVEAL, Kind.NONE, Kind.REJECTED, Kind.CLEARED)
+    notes = [f"Left out {line}" for line in ([f"{others}."] if others else []) + tally.doubts()]
+    if not stars:
+        for note in notes:
+            say(note)
+        raise FovealError(
+            f"Found no ratings of yours for the photos in {root}. Give some of them stars in your "
+            f"photo program, or rate them in a table. {advice}"
+        )
+    counts = ", ".join(f"{n:,} with {s:g}" for s, n in sorted(Counter(stars.values()).items()))
+    notes.insert(0, f"Found no table, and {tally.counts(Kind.STARS)}: {counts}.")
+    kept = {photo: math.nan for photo in files if photo in source.stored_ids}
+    return kept | stars, notes
