@@ -59,9 +59,12 @@ class ScoredFiles:
         self._scores = scores
 
     def find(self, path: str) -> Location:
-        """Where a row's `path` leads. The file may be gone since."""
-        location = locate(path) if "://" in path else Path(path)
-        return self._root / location if _is_relative(path) else location  # type: ignore[operator]
+        """Where a row's `path` leads, on a disk or in a bucket. The file may be gone since."""
+        return locate(self.resolve(path))
+
+    def resolve(self, path: str) -> str:
+        """Like `find`, but as the text that containers are opened by, which may be a web URL."""
+        return str(self._root / path) if _is_relative(path) else path
 
     @cached_property
     def _root(self) -> Path:

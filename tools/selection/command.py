@@ -1,0 +1,173 @@
+"""`foveal select`: checks the chosen sources, and fills a folder with them whole or not at all."""
+
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
+from itertools import chain
+from pathlib import Path
+from stat import S_ISREG
+from typing import Any
+
+from foveal.runtime.errors import FovealError
+from foveal.runtime.files import LOCK_NAME, PARTIAL_SUFFIX, lock_folder
+from foveal.runtime.outputs import check_output_folder
+from foveal.runtime.terminal import progress, say, show, warn
+from foveal.runtime.text import pluralize, summarize_names
+from foveal.tools.containers import is_container, is_parquet, is_tar
+from foveal.tools.scoring.score_file import ScoredFiles
+from foveal.tools.selection import writers
+from foveal.tools.selection.choice import Choice, Rule
+from foveal.tools.selection.photos import Photos
+from foveal.tools.selection.sources import (
+    Item,
+    Wanted,
+    parquet_items,
+    parquet_rows,
+    photo_item,
+    tar_items,
+)
+
+# The selection is written in a hidden folder, which shows while its files are moved out.
+STAGING_NAME, MOVING_NAME = f".selection{PARTIAL_SUFFIX}", f"UNFINISHED{PARTIAL_SUFFIX}"
+SAME_TIME_SECONDS = 2  # Some file systems round times by this much.
+
+
+def select_best(scores: Path, rule: Rule, out: Path, form: str | None, allow_changed: bool) -> None:
+    """Write the rows that `rule` keeps into `out`, as `form` or else in the form they came in."""
+    check_output_folder(out, marker="")
+    try:
+        with closing(sqlite3.connect("")) as db:
+            choice = Choice(db, scores, rule)
+            sources = _Sources(choice, scores, form)
+            sources.check_unchanged(allow_changed)
+            with _filling(out) as folder, progress("Selecting", choice.count) as advance:
+                sources.write(folder, advance)
+    except sqlite3.Error as error:
+        raise FovealError(
+            f"Cannot sort the scores in a temporary file: {error}. "
+            "Set TMPDIR to a folder with more space."
+        ) from None
+    if choice.unscored:
+        say(f"Left out {pluralize(choice.unscored, 'row')} with no score.")
+    show(f"Wrote {choice.count:,} of {choice.scored:,} to {out}, down to {choice.lowest:g}.")
+
+
+class _Sources:
+    """The photos and containers that hold the chosen rows."""
+
+    def __init__(self, choice: Choice, scores: Path, form: str | None) -> None:
+        self._choice, self._scores, self._form = choice, scores, form
+        self._files = ScoredFiles(scores)
+
+    def check_unchanged(self, allow_changed: bool) -> None:
+        """Refuse what is gone, or was modified after the scores were written."""
+        written, gone, newer, latest = self._scores.stat().st_mtime, [], [], 0.0
+        for path, keys in self._chosen():
+            self._check_kind(path, keys)
+            try:
+                stat = None if "://" in path else os.stat(path)  # noqa: PTH116 - a Path is slow to make
+            except (FileNotFoundError, NotADirectoryError):
+                gone.append(path)
+                continue
+            if stat and not S_ISREG(stat.st_mode):
+                gone.append(path)
+            # A time in the future comes from a wrong clock, and tells nothing.
+            elif stat and written < stat.st_mtime <= time.time():
+                newer.append(path)
+                latest = max(latest, stat.st_mtime)
+        if gone:
+            raise FovealError(
+                f"Cannot find {pluralize(len(gone), 'chosen file')} ({summarize_names(gone)}). "
+                "Run this in the folder where `foveal score` ran, or score again."
+            )
+        problem = f"{summarize_names(newer)} changed after {self._scores} was written."
+        if latest > written + SAME_TIME_SECONDS and not allow_changed:
+            raise FovealError(
+                f"{problem} Score again or, if the pictures are the same, add --allow-changed."
+            )
+        if newer:
+            warn(problem)
+
+    def write(self, folder: Path, advance: Callable[[int], None]) -> None:
+        def counted(items: Iterable[Item]) -> Iterator[Item]:
+            for item in items:
+                yield item
+                advance(1)
+
+        def kept_rows() -> Iterator[Any]:
+            for batch, _, rows in chain.from_iterable(map(parquet_rows, self._wanted(is_parquet))):
+                yield batch
+                advance(len(rows))
+
+        photos, remote = Photos(), []
+        for path, keys in self._chosen():
+            if None in keys and "://" in path:
+                remote.append((path, keys[None], path.rpartition("/")[2]))
+            elif None in keys:
+                photos.add(path, keys[None])
+        # These are lazy, so each reads its sources only if the form needs it.
+        from_urls = counted(photo_item(*photo) for photo in remote)
+        from_photos = chain(counted(photos.items()), from_urls)
+        from_tars = counted(item for tar in self._wanted(is_tar) for item in tar_items(tar, folder))
+        from_parquet = counted(chain.from_iterable(map(parquet_items, self._wanted(is_parquet))))
+        if self._form == "tars":
+            writers.write_tars(chain(from_photos, from_tars, from_parquet), folder)
+        elif self._form == "parquet":
+            others = writers.as_batches(chain(from_photos, from_tars))
+            writers.write_parquet(chain(kept_rows(), others), folder)
+        elif self._form:
+            photos.copy(folder, advance, as_links=self._form == "links")
+            writers.write_files(chain(from_urls, from_tars, from_parquet), folder)
+        else:
+            photos.copy(folder, advance, as_links=False)
+            writers.write_files(from_urls, folder)
+            writers.write_parquet(kept_rows(), folder)
+            if next(self._wanted(is_tar), None):
+                writers.write_tars(from_tars, folder)
+
+    def _chosen(self) -> Iterator[tuple[str, dict[Any, float]]]:
+        return ((self._files.resolve(path), keys) for path, keys in self._choice.by_path())
+
+    def _wanted(self, is_kind: Callable[[str], bool]) -> Iterator[Wanted]:
+        for path, keys in self._choice.by_path():
+            if is_kind(path):
+                yield Wanted(self._files.resolve(path), keys)  # type: ignore[arg-type]
+
+    def _check_kind(self, path: str, keys: dict[str | None, float]) -> None:
+        if None in keys and is_container(path):
+            raise FovealError(f"{self._scores} gives no `key` for a sample of {path}. Score again.")
+        if not is_container(path) and list(keys) != [None]:
+            raise FovealError(
+                f"{self._scores} gives a `key` for {path}, which is no tar or Parquet."
+            )
+        if self._form == "links" and (is_container(path) or "://" in path):
+            raise FovealError(f"Only photos on a disk can be linked, not {path}. Use --as files.")
+
+
+@contextmanager
+def _filling(out: Path) -> Iterator[Path]:
+    """Yield a folder whose content moves into `out` once it is complete."""
+    staging, moving, moved = out / STAGING_NAME, out / MOVING_NAME, []
+    with lock_folder(out):
+        check_output_folder(out, marker="")  # Another command may have filled it meanwhile.
+        try:
+            for left_by_a_kill in staging, moving:
+                shutil.rmtree(left_by_a_kill, ignore_errors=True)
+            staging.mkdir()
+            yield staging
+            staging.rename(moving)
+            for name in os.listdir(moving):  # noqa: PTH208 - a Path is slow to make
+                moved.append(name)
+                (moving / name).rename(out / name)
+        except BaseException:
+            for name in moved:
+                if os.path.lexists(out / name):
+                    (out / name).rename(moving / name)
+            raise
+        finally:
+            for folder in staging, moving:
+                shutil.rmtree(folder, ignore_errors=True)
+        (out / LOCK_NAME).unlink(missing_ok=True)

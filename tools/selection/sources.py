@@ -1,0 +1,179 @@
+"""Reads the chosen samples from tars, Parquet files and photo files, each with all of its parts."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import Any, NamedTuple
+
+from foveal.pipeline.decoding.formats import format_of
+from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import warn
+from foveal.runtime.text import pluralize, summarize_names
+from foveal.tools.containers import is_parquet, read_samples
+from foveal.tools.containers.parquet import image_bytes, image_columns, keyed_batches, open_parquet
+from foveal.tools.containers.sample import TarMember
+from foveal.tools.containers.streams import open_stream
+
+SPOOL_BYTES = 32 << 20
+CAPTION_COLUMNS = ("txt", "caption", "text")
+
+
+class Item(NamedTuple):
+    """A chosen sample. Its parts are named by what follows the stem, such as `jpg` or `txt`."""
+
+    path: str
+    key: str | None
+    score: float
+    stem: str  # Untrusted.
+    image: str
+    parts: dict[str, bytes]
+
+
+class Wanted:
+    """The chosen keys of one container, with their scores."""
+
+    def __init__(self, path: str, scores: dict[str, float]) -> None:
+        self.path, self.scores = path, scores
+        self._missing = set(scores)
+
+    def take(self, key: str) -> float | None:
+        """The score of a key that was chosen, which then counts as found."""
+        if key not in self.scores:
+            # A spreadsheet saves 000000012 as 12.
+            key, whole = _without_zeros(key), key
+            if key not in self.scores or self._spellings[key] != [whole]:
+                return None
+        self._missing.discard(key)
+        return self.scores[key]
+
+    def check_all_found(self) -> None:
+        if self._missing:
+            raise FovealError(
+                f"{self.path} lacks {pluralize(len(self._missing), 'chosen sample')} "
+                f"({summarize_names(sorted(self._missing))}). Either it has changed, or a "
+                "spreadsheet has changed the keys. Score it again."
+            )
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        """The container's keys by how a spreadsheet would save them. It costs a second reading."""
+        if is_parquet(self.path):
+            with open_parquet(self.path) as file:
+                keys = [key for batch, _ in keyed_batches(file, []) for key in batch]
+        else:
+            keys = [sample.key for sample in read_samples(self.path) if sample.image is not None]
+        spellings = defaultdict(list)
+        for key in keys:
+            spellings[_without_zeros(key)].append(key)
+        return spellings
+
+
+def tar_items(wanted: Wanted, scratch: Path) -> Iterator[Item]:
+    """The tar is read to its end first, since an unsorted one keeps captions far from images."""
+    stems = {_without_zeros(_split(re.sub(r"(#\d+)+$", "", key))[0]) for key in wanted.scores}
+    chosen, strays = [], defaultdict(list)
+    with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) as spool:
+
+        def put(member: TarMember) -> tuple[str, str | None, int, int]:
+            return member.name, member.problem, spool.tell(), spool.write(member.content)
+
+        for sample in read_samples(wanted.path):
+            if sample.image is None:
+                if _without_zeros(sample.key) in stems:
+                    strays[sample.key] += map(put, sample.members)
+            elif (score := wanted.take(sample.key)) is not None:
+                image = next(m.name for m in sample.members if m.content is sample.image)
+                chosen.append((sample.key, score, image, list(map(put, sample.members))))
+        wanted.check_all_found()
+        for key, score, image, members in chosen:
+            stem, image_part = _split(image)
+            members += (stray for stray in strays.get(stem, ()) if _belongs(stray[0], image))
+            parts: dict[str, bytes] = {}
+            for name, problem, offset, size in members:
+                spool.seek(offset)
+                if problem:
+                    warn(f"left out {name} in {wanted.path}: {problem}.")
+                else:
+                    _add(parts, _split(name)[1], spool.read(size))
+            yield Item(wanted.path, key, score, stem, image_part, parts)
+
+
+def parquet_rows(wanted: Wanted) -> Iterator[tuple[Any, list[str], list[tuple[str, float]]]]:
+    """Batches of the chosen rows, each with the file's image columns and its keys and scores."""
+    with open_parquet(wanted.path) as file:
+        images = image_columns(file)
+        for keys, batch in keyed_batches(file):
+            scores = list(map(wanted.take, keys))
+            if rows := [(k, s) for k, s in zip(keys, scores, strict=True) if s is not None]:
+                yield batch.filter([score is not None for score in scores]), images, rows
+    wanted.check_all_found()
+
+
+def parquet_items(wanted: Wanted) -> Iterator[Item]:
+    """A row's images and other bytes become parts, its caption `txt`, and the rest `json`."""
+    for batch, columns, rows in parquet_rows(wanted):
+        images = {column: image_bytes(batch[column]) for column in columns}
+        records = batch.drop_columns(columns).to_pylist()
+        for n, ((key, score), record) in enumerate(zip(rows, records, strict=True)):
+            parts: dict[str, bytes] = {}
+            for column in columns:
+                if content := images[column][n]:
+                    _add(parts, (f"{column}." if parts else "") + _extension(content), content)
+            if not parts:
+                raise FovealError(f"{wanted.path} has no image for {key}. Score it again.")
+            for name, cell in list(record.items()):
+                is_caption = name in CAPTION_COLUMNS and "txt" not in parts
+                if isinstance(cell, bytes) or (isinstance(cell, str) and name == "json"):
+                    _add(parts, name, os.fsencode(record.pop(name)))
+                elif isinstance(cell, str) and is_caption:
+                    parts["txt"] = cell.encode()
+            _add(parts, "json", json.dumps(record, default=str).encode())
+            yield Item(wanted.path, key, score, key, next(iter(parts)), parts)
+
+
+def photo_item(path: str, score: float, name: str, sidecars: Iterable[Path] = ()) -> Item:
+    """A photo file as a sample called `name`, with its sidecars."""
+    with open_stream(path) as file:
+        content = file.read()
+    stem, suffix = os.path.splitext(name)  # noqa: PTH122 - a name may be a URL's
+    image = suffix[1:].lower() or _extension(content)
+    parts = {image: content}
+    for sidecar in sidecars:
+        part = sidecar.name.removeprefix(f"{stem.rpartition('/')[2]}.")
+        _add(parts, part.lower(), sidecar.read_bytes())
+    return Item(path, None, score, stem, image, parts)
+
+
+def _split(name: str) -> tuple[str, str]:
+    """A member's WebDataset key, and what follows its dot."""
+    folder, slash, file = name.rpartition("/")
+    stem, _, part = file.partition(".")
+    return folder + slash + stem, part
+
+
+def _belongs(member: str, image: str) -> bool:
+    """Whether it is `a.json` or `a.1.en.txt` to `a.1.jpg`, and not `a.2.txt`."""
+    shorter, longer = sorted((f"{name.rpartition('.')[0]}." for name in (member, image)), key=len)
+    return longer.startswith(shorter)
+
+
+def _add(parts: dict[str, bytes], name: str, content: bytes) -> None:
+    """Add a part under a name that is safe in a file's name, and that replaces no other."""
+    name = re.sub(r"[/\\\0]", "_", name)
+    while name in parts:
+        name = f"other.{name}"
+    parts[name] = content
+
+
+def _extension(image: bytes) -> str:
+    kind = format_of(image) or "bin"
+    return {"JPEG": "jpg", "HEIF": "heic"}.get(kind, kind.split()[-1].lower())
+
+
+def _without_zeros(key: str) -> str:
+    return (key.lstrip("0") or "0") if key.isdigit() else key
