@@ -10,24 +10,10 @@ from pathlib import Path
 
 from foveal.pipeline.decoding.formats import SIGNATURE_BYTES, format_of
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_names import COMMON_SUFFIXES, is_photo
 from foveal.runtime.storage import Location, ObjectInfo, Url, storage
 from foveal.runtime.threads import map_ahead
 
-COMMON_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp"),
-    *(".tif", ".tiff", ".bmp", ".gif", ".heic", ".heif"),
-)
-RAW_SUFFIXES = (
-    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq"),
-    *(".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2"),
-    *(".rwl", ".sr2", ".srf", ".srw", ".x3f"),
-)
-PHOTO_SUFFIXES = (
-    *COMMON_SUFFIXES,
-    *RAW_SUFFIXES,
-    *(".avif", ".hif", ".mpo", ".jif", ".apng", ".jxl", ".jxr", ".jp2", ".j2k", ".jpf", ".jpx"),
-    *(".psd", ".psb", ".xcf", ".exr", ".tga", ".pcx", ".qoi", ".ppm", ".pgm", ".pnm"),
-)
 # Videos and their thumbnails that start as a photo does.
 VIDEO_SUFFIXES = (".thm", ".mjpg", ".mjpeg", ".crm")
 SIDECAR_SUFFIXES = (".xmp", ".aae", ".pp3", ".dop", ".json", ".txt", ".xml", ".mov", ".mp4")
@@ -44,11 +30,6 @@ SYSTEM_FOLDER = re.compile(
 
 # Sorted file names under each folder's prefix ("", "images/", ...), the shallowest folder first.
 Listing = dict[str, list[str]]
-
-
-def is_photo(name: str) -> bool:
-    """Whether a name has a photo's suffix. `find_photos` also looks into files."""
-    return name.lower().endswith(PHOTO_SUFFIXES)
 
 
 def find_photos(root: Location, files: Iterable[str]) -> list[str]:

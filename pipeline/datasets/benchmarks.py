@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from foveal.pipeline.datasets.dataset import Dataset, Source
-from foveal.pipeline.datasets.formats import read_text
 from foveal.pipeline.datasets.rows import MEAN, LabelRows
 from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL
 from foveal.pipeline.datasets.table import LabelTable, read_tables
@@ -14,6 +13,7 @@ from foveal.pipeline.listing import Listing, find_file, find_labels, photos_by_s
 from foveal.runtime.datasets import AVA_RATINGS, PHOTONET_PROPORTIONS
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
+from foveal.runtime.table_formats import read_text
 from foveal.runtime.text import summarize_names
 from foveal.shards.labels import Scale
 from foveal.shards.splits import hash_splits

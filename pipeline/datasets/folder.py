@@ -12,10 +12,12 @@ import numpy as np
 from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Dataset, Source
 from foveal.pipeline.datasets.ratings import find_layout, read_ratings
 from foveal.pipeline.datasets.rows import OUTSIDE, LabelRows
-from foveal.pipeline.datasets.table import LabelTable, NotLabels, read_tables
-from foveal.pipeline.listing import RAW_SUFFIXES, Listing
+from foveal.pipeline.datasets.table import LabelTable, read_tables
+from foveal.pipeline.listing import Listing
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_names import RAW_SUFFIXES
 from foveal.runtime.storage import Location, storage
+from foveal.runtime.table import NotLabels
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Labels, Scale, Skip
 from foveal.shards.splits import hash_splits

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from foveal.pipeline.datasets.cells import BLANKS, NUMBERED, is_number, plain, split_unit
 from foveal.pipeline.datasets.rows import MEAN, LabelRows, differs, is_mean
 from foveal.pipeline.datasets.table import LabelTable
+from foveal.runtime.cells import BLANKS, NUMBERED, is_number, plain, split_unit
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Floats, Scale

@@ -2,8 +2,8 @@
 
 import re
 
-from foveal.pipeline.datasets.cells import plain
 from foveal.pipeline.datasets.table import LabelTable
+from foveal.runtime.cells import plain
 from foveal.runtime.errors import FovealError
 
 WORDS = dict.fromkeys(("train", "training", "trn"), "train")

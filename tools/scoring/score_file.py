@@ -12,10 +12,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from foveal.pipeline.datasets.cells import plain, to_number
-from foveal.pipeline.datasets.formats import SAMPLE_ROWS, SEPARATORS, read_rows
+from foveal.runtime.cells import plain, to_number
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, locate
+from foveal.runtime.table_formats import SAMPLE_ROWS, SEPARATORS, read_rows
 from foveal.runtime.text import FORMULA_STARTS
 from foveal.tools.scoring.score import Score
 

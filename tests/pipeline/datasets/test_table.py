@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foveal.pipeline.datasets import DATASETS, Source, formats, read_dataset
+from foveal.pipeline.datasets import DATASETS, Source, read_dataset
+from foveal.runtime import table_formats as formats
 from foveal.runtime.errors import FovealError
 from tests.pipeline.datasets.copies import read, reasons, scores, touch
 

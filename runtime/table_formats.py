@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from foveal.pipeline.datasets.cells import NUMBER, PHOTO_HEADING, UNCALCULATED, plain
-from foveal.pipeline.listing import is_photo
+from foveal.runtime.cells import NUMBER, PHOTO_HEADING, UNCALCULATED, plain
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_names import is_photo
 from foveal.runtime.storage import Location, storage
 
 MAX_BYTES = 512 * 2**20
