@@ -13,7 +13,7 @@ from PIL.ExifTags import Base as Tag
 from foveal.pipeline.datasets.embedded import Embedded, read_embedded
 from foveal.pipeline.datasets.xmp import BadXmp, Xmp
 from foveal.pipeline.decoding.reasons import Rejected
-from foveal.pipeline.listing import RAW_SUFFIXES, is_photo
+from foveal.runtime.photo_names import RAW_SUFFIXES, is_photo
 from foveal.runtime.text import pluralize, summarize_names
 
 RATING = "xmp:Rating"

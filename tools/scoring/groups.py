@@ -13,7 +13,7 @@ from itertools import combinations
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.pipeline.listing import RAW_SUFFIXES
+from foveal.runtime.photo_names import RAW_SUFFIXES
 from foveal.shards.copies import similar_pairs, threshold_among
 from foveal.shards.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES, Signatures, likeness
 from foveal.tools.scoring.capture import read_capture
