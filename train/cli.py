@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from foveal.runtime import plugins
 from foveal.runtime.commands import (
     PATH,
     Commands,
@@ -15,7 +16,7 @@ from foveal.runtime.commands import (
 )
 from foveal.runtime.storage import Location
 from foveal.train.evaluation.cli import COMMANDS
-from foveal.train.options import SEED, protocol_options, schedule_options
+from foveal.train.options import SEED, method_options, protocol_options, schedule_options
 from foveal.train.settings import Settings
 from foveal.train.torchrun import with_torchrun
 
@@ -49,6 +50,7 @@ def main() -> None:
 )
 @click.option("--seed", type=SEED, default=Settings.seed)
 @schedule_options
+@method_options
 @protocol_options
 @device_option
 @click.option(
@@ -67,7 +69,7 @@ def run(
     save_every: float,
     **options: Any,
 ) -> None:
-    """Train a model. The same command resumes a run that was stopped."""
+    """Train a model. The same command resumes a run, and with more --epochs extends it."""
     from foveal.runtime.terminal import show
     from foveal.runtime.text import command
     from foveal.shards import open_shards
@@ -95,5 +97,6 @@ def run(
     )
     if distributed.is_rank_zero():
         split = () if card.photos["test"] else ("--split", "all")
-        evaluation = command("train", "evaluate", out, "--shards", shards, *split)
+        code = plugins.options()
+        evaluation = command("train", "evaluate", out, "--shards", shards, *split, *code)
         show(f"The run is in {out}. Next: {evaluation}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from foveal.runtime.commands import comma_separated, option_group
+from foveal.runtime.commands import NameIn, comma_separated, option_group
 from foveal.train.settings import Settings
 
 
@@ -34,6 +34,31 @@ schedule_options = option_group(
     click.option("--optimizer", type=click.Choice(["sgd", "adamw"])),
     click.option("--momentum", type=Finite(0, 1), default=Settings.momentum, help="For sgd only."),
     click.option("--weight-decay", type=Finite(min=0)),
+)
+
+method_options = option_group(
+    click.option(
+        "--augment",
+        metavar="flip,crop",
+        callback=comma_separated,
+        help="Mirror training photos at random, crop them slightly, or both.  [default: neither]",
+    ),
+    click.option(
+        "--loss",
+        type=NameIn("foveal.train.engine.losses:LOSSES"),
+        help="[default: emd, or cross-entropy for a classifier]",
+    ),
+    click.option(
+        "--warmup-steps",
+        type=click.IntRange(min=0),
+        default=Settings.warmup_steps,
+        help="Raise the learning rate from zero over the first steps of each phase.",
+    ),
+    click.option(
+        "--dropout",
+        type=Finite(0, 1, max_open=True),
+        help="The share of the head's inputs to drop in training.  [default: the model's own]",
+    ),
 )
 
 protocol_options = option_group(

@@ -36,6 +36,15 @@ class Settings:
     optimizer: str | None = None
     momentum: float = 0.9
     weight_decay: float | None = None
+    warmup_steps: int = 0
+
+    augment: tuple[str, ...] = ()
+    loss: str | None = None
+    dropout: float | None = None
+
+    def __post_init__(self) -> None:
+        # A card stores a list, and the order means nothing.
+        object.__setattr__(self, "augment", tuple(sorted(self.augment)))
 
     def differences(self, other: "Settings") -> dict[str, str]:
         """For each field that differs from `other`, the option that gives the value here."""
@@ -47,12 +56,14 @@ class Settings:
 
 
 def _as_option(field: str, value: object) -> str:
-    if value is None or value is False:
+    if value is None or value is False or value == ():
         return f"no {option_name(field)}"
     if value is True:
         return option_name(field)
     if field == "init":
         return "--init from other weights"  # A user cannot type the digest.
+    if field == "input_size":
+        return f"views of {value} px"
     return f"{option_name(field)} {','.join(value) if isinstance(value, tuple) else value}"
 
 

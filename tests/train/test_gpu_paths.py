@@ -84,9 +84,9 @@ def test_a_fused_block_is_as_close_to_fp32_as_a_stock_one_in_bfloat16():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+@pytest.mark.parametrize(("optimizer", "loss"), [("sgd", "emd"), ("sgd", "rank"), ("adamw", "emd")])
 def test_replayed_steps_learn_as_plain_ones_with_short_batches_and_a_falling_rate(
-    device, optimizer, monkeypatch
+    device, optimizer, loss, monkeypatch
 ):
     if device == CPU:  # It fills batches up there too, but can record nothing.
         monkeypatch.setattr(cuda_graph, "WARMUP_STEPS", -1)
@@ -98,10 +98,12 @@ def test_replayed_steps_learn_as_plain_ones_with_short_batches_and_a_falling_rat
 
     def learnt(graph_step):
         model = copy.deepcopy(start)
-        train_step = TrainStep(model, losses.emd, phase, batch_size=4, momentum=0.9, state=None)
+        train_step = TrainStep(
+            model, losses.LOSSES[loss], phase, Settings(loss=loss), batch_size=4, state=None
+        )
         train_step._graph_step, values = graph_step, []
         for number, (features, targets) in enumerate(batches):
-            train_step.set_lr(number / len(batches))
+            train_step.set_lr(number, len(batches))
             values.append(train_step.run([features.to(device)], targets.to(device)))
         return torch.cat(values), model.output_layer.weight - start.output_layer.weight
 

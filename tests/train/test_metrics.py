@@ -75,7 +75,9 @@ def test_the_emd_loss_has_a_finite_gradient_at_zero_distance():
 def test_a_rare_class_pulls_as_hard_as_a_common_one():
     bias = torch.zeros(2, requires_grad=True)
     targets = torch.eye(2)[[0, 0, 0, 1]]
-    loss = losses.balanced_cross_entropy(bias.expand(4, 2), targets, targets.mean(dim=0)).mean()
+    loss = losses.balanced(losses.cross_entropy, targets.mean(dim=0))(
+        bias.expand(4, 2), targets
+    ).mean()
     loss.backward()
     assert loss.item() == pytest.approx(np.log(2))
     assert bias.grad.abs().max() < 1e-6

@@ -16,6 +16,7 @@ from safetensors.numpy import save
 from torch import Tensor
 from zlib_ng.zlib_ng import crc32
 
+from foveal.runtime import plugins
 from foveal.runtime.files import atomic_write, inside
 from foveal.runtime.storage import storage
 from foveal.runtime.transfers import send
@@ -23,6 +24,7 @@ from foveal.shards.cache import cache_folder
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
+from foveal.train.data.augmentation import ORIGINAL, Variant
 from foveal.train.data.loader import FeatureArray, Loader
 from foveal.train.data.sampler import BatchPlan
 from foveal.train.engine import distributed
@@ -51,21 +53,23 @@ class FeatureCache:
             with suppress(SafetensorError, KeyError, TypeError), open_file(path) as file:
                 self._index(path, file.metadata()["digests"].split())
 
-    def missing(self, digests: Sequence[str], rows: Rows) -> Rows:
+    def missing(self, digests: Sequence[str], rows: Rows, variant: Variant = ORIGINAL) -> Rows:
         """A row for each photo among `rows` that has no features yet."""
-        firsts = {digests[row]: row for row in rows[::-1] if digests[row] not in self._places}
+        keys = ((variant.key(digests[row]), row) for row in rows[::-1])
+        firsts = {key: row for key, row in keys if key not in self._places}
         return np.array(sorted(firsts.values()), np.intp)
 
-    def fill(self, source: Loader, rows: Rows) -> None:
+    def fill(self, source: Loader, rows: Rows, variant: Variant = ORIGINAL) -> None:
         """Compute these rows' features. A killed run keeps the files that it has finished."""
 
         def join_inputs(features: Features) -> Tensor:
             return torch.stack([batch for column in features for batch in column], 1).flatten(1)
 
         self.folder.mkdir(parents=True, exist_ok=True)
-        remaining = (source.reader.digests[row] for row in rows)
+        remaining = (variant.key(source.reader.digests[row]) for row in rows)
         inputs = sum(map(len, source.model.columns))
-        for joined in _in_files(source.map_features("Computing features", join_inputs, rows)):
+        title = "Computing features" + ("" if variant == ORIGINAL else " of augmented photos")
+        for joined in _in_files(source.map_features(title, join_inputs, rows, variant)):
             features = joined.reshape(len(joined), inputs, -1)
             digests = [next(remaining) for _ in features]
             path = self.folder / f"{digest(digests)}.safetensors"
@@ -114,28 +118,37 @@ class CachedFeatureLoader(Loader):
         super().__init__(source.model, source.reader, source.device)
         self._features, self._open = FeatureCache(folder), cache(open_file)
         self._starts = np.cumsum([0, *map(len, self.model.columns)])
-        missing = distributed.all_gather(self._features.missing(self.reader.digests, rows))
-        if len(rows := np.unique(np.concatenate(missing))):
-            self._features.fill(source, rows)
+        self._source = source
+        self.add(rows, [ORIGINAL])
+
+    def add(self, rows: Rows, variants: Sequence[Variant]) -> None:
+        """Serve these variants of `rows` too."""
+        for variant in variants:
+            own = self._features.missing(self.reader.digests, rows, variant)
+            if len(missing := np.unique(np.concatenate(distributed.all_gather(own)))):
+                self._features.fill(self._source, missing, variant)
 
     def train_batches(self, steps: Sequence[BatchPlan]) -> Iterator[list[Tensor]]:
-        for rows, draws in steps:
+        for rows, draws, variants in steps:
             if not len(rows):
                 yield []
                 continue
-            features, photos = self._read(rows), np.arange(len(rows))
+            features, photos = self._read(rows, variants), np.arange(len(rows))
             yield [send(features[photos, n], self.device) for n in self._starts[:-1, None] + draws]
 
-    def eval_features(self, batches: Sequence[Rows]) -> Iterator[Features]:
+    def eval_features(self, batches: Sequence[Rows], variant: Variant) -> Iterator[Features]:
         for rows in batches:
-            inputs = send(self._read(rows), self.device).unbind(dim=1)
+            inputs = send(self._read(rows, [variant] * len(rows)), self.device).unbind(dim=1)
             yield [list(inputs[start:end]) for start, end in pairwise(self._starts)]
 
-    def table(self, rows: Rows) -> FeatureTable:
-        return FeatureTable(self._features, [self.reader.digests[row] for row in rows])
+    def table(self, rows: Rows, variants: Sequence[Variant] = (ORIGINAL,)) -> FeatureTable:
+        """The features of all the `rows` in the first variant, then in the next, and so on."""
+        keys = [variant.key(self.reader.digests[row]) for variant in variants for row in rows]
+        return FeatureTable(self._features, keys)
 
-    def _read(self, rows: Rows) -> FeatureArray:
-        return self._features.read([self.reader.digests[row] for row in rows], self._open)
+    def _read(self, rows: Rows, variants: Sequence[Variant]) -> FeatureArray:
+        keys = [v.key(self.reader.digests[row]) for row, v in zip(rows, variants, strict=True)]
+        return self._features.read(keys, self._open)
 
 
 def shared_folder(model: Model, store: Store) -> Path:
@@ -147,7 +160,8 @@ def shared_folder(model: Model, store: Store) -> Path:
     recipe = store.manifest.recipe
     views = [recipe.digests[recipe.writer_of(view)] for view in views_of(model.columns)]
     name = type(model).__name__.lower()
-    key = f"{name}-{digest([model.features_version, checksum, model.columns, views])[:16]}"
+    code = plugins.code_digests(type(model))  # A user may edit their own `encode`.
+    key = f"{name}-{digest([model.features_version, checksum, model.columns, views, *code])[:16]}"
     if (local := storage(store.folder).local) and os.access(local, os.W_OK):
         return inside(local, f"{STORE_FOLDER}/{key}")
     return cache_folder() / STORE_FOLDER / key

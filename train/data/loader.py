@@ -19,6 +19,7 @@ from foveal.runtime.threads import core_count, map_ahead
 from foveal.runtime.transfers import fetch, stacked
 from foveal.shards.labels import Floats, Rows
 from foveal.shards.reader import Reader
+from foveal.train.data.augmentation import ORIGINAL, Variant
 from foveal.train.data.sampler import BatchPlan, split_rows
 from foveal.train.engine import distributed
 from foveal.train.models.base import Features, Model
@@ -61,18 +62,19 @@ class Loader:
             if not len(step.rows):
                 return []
             return [
-                self._load([column[draw] for draw in draws], step.rows, pin_for)
+                self._load([column[draw] for draw in draws], step.rows, step.variants, pin_for)
                 for column, draws in zip(self.model.columns, step.draws, strict=True)
             ]
 
         return self._on_device(load, steps, max((step.draws.size for step in steps), default=0))
 
-    def eval_features(self, batches: Sequence[Rows]) -> Iterator[Features]:
+    def eval_features(self, batches: Sequence[Rows], variant: Variant) -> Iterator[Features]:
         """For each batch, the features of all the inputs of each column."""
         names = self.model.inputs
 
         def load(rows: Rows, pin_for: torch.device) -> list[Tensor]:
-            return [self._load([name] * len(rows), rows, pin_for) for name in names]
+            variants = [variant] * len(rows)
+            return [self._load([name] * len(rows), rows, variants, pin_for) for name in names]
 
         images_per_batch = len(names) * max(map(len, batches), default=0)
         for images in self._on_device(load, batches, images_per_batch):
@@ -85,12 +87,16 @@ class Loader:
 
     @torch.no_grad()
     def map_features(
-        self, title: str, function: Callable[[Features], Tensor], rows: Rows
+        self,
+        title: str,
+        function: Callable[[Features], Tensor],
+        rows: Rows,
+        variant: Variant = ORIGINAL,
     ) -> Iterator[FeatureArray]:
         """Yield the (N, width) `function` of each batch's features, split among the ranks."""
 
         def work(batches: Sequence[Rows]) -> Iterator[FeatureArray]:
-            results = ([function(features)] for features in self.eval_features(batches))
+            results = ([function(features)] for features in self.eval_features(batches, variant))
             # A thread waits for each result, while this one gives the device its next batch.
             return (array for (array,) in map_ahead(fetch, results, 1, RESULTS_IN_FLIGHT))
 
@@ -118,11 +124,14 @@ class Loader:
         for images in loaded:
             yield [tensor.to(self.device, non_blocking=True) for tensor in images]
 
-    def _load(self, names: Sequence[str], rows: Rows, pin_for: torch.device) -> Tensor:
+    def _load(
+        self, names: Sequence[str], rows: Rows, variants: Sequence[Variant], pin_for: torch.device
+    ) -> Tensor:
         """One named input of each row, as a batch in host memory that is pinned for `pin_for`."""
+        read, digests = self.reader.read, self.reader.digests
         images = [
-            model_input(name, partial(self.reader.read, row=row))
-            for name, row in zip(names, rows, strict=True)
+            variant.apply(model_input(name, partial(read, row=row)), digests[row])
+            for name, row, variant in zip(names, rows, variants, strict=True)
         ]
         return stacked(images, pin_for)
 

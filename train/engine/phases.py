@@ -1,6 +1,6 @@
 """A run's phases: the model's own, with the user's options applied."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from foveal.train.models.base import RIDGE, Model
 from foveal.train.settings import Settings, option_name
@@ -22,6 +22,8 @@ class PhasePlan:
     weight_decay: float
     frozen: bool  # Only the head trains.
     anneals: bool
+    # The epochs that it had at first, if it has since been given more.
+    first_epochs: int | None = field(default=None, compare=False)
 
 
 def plan_phases(model: Model, settings: Settings) -> list[PhasePlan]:

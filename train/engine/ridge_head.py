@@ -20,17 +20,19 @@ def fit_head(
 ) -> tuple[dict[str, Tensor], NDArray[np.float64]]:
     """Return the head's weights, and each photo's (N, outputs) cross-validated probabilities.
 
+    `features` has a row for each photo, followed by as many again for each augmented variant.
     `seen` marks the photos that the model's priors were fitted on.
     """
     assert isinstance(model, Siglip)
     targets = task.targets(labels)
-    fit = partial(
-        fit_ridge, features, mean_level(targets), model.widths, np.array(labels.split_keys)
-    )
+    count, variants = len(targets), len(features) // len(targets)
+    # A photo's variants share its group, so that they never validate each other.
+    scores, groups = np.tile(mean_level(targets), variants), np.tile(labels.split_keys, variants)
+    fit = partial(fit_ridge, features, scores, model.widths, groups)
     ridge = fit(None if model.priors is None else model.priors.double().numpy())
-    held_out = ridge.out_of_fold
+    held_out = ridge.out_of_fold[:count]
     if seen.any():  # Only a fit without the priors can hold those photos out.
-        held_out = np.where(seen, fit().out_of_fold, held_out)
+        held_out = np.where(seen, fit().out_of_fold[:count], held_out)
     # If all the photos are copies of one, none can be held out.
     predictions = np.nan_to_num(held_out, nan=ridge.bias)
     slopes, offsets = calibrate(predictions, targets)

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from foveal.runtime.devices import backend_of, gpu_memory
 from foveal.train.engine import distributed
 from foveal.train.engine.cuda_graph import CudaGraphStep
-from foveal.train.engine.losses import Loss
+from foveal.train.engine.losses import LOSSES, Loss
 from foveal.train.engine.phases import PhasePlan
 from foveal.train.models.base import Model
+from foveal.train.settings import Settings
 
 # Smaller GPUs use no CUDA graph: it would hold memory that validation needs, and gain little.
 MIN_GRAPH_GPU_BYTES = 6 * 10**9
@@ -28,19 +30,29 @@ class Objective(nn.Module):
     def __init__(self, model: Model, loss: Loss, *, takes_images: bool) -> None:
         super().__init__()
         self.model, self.loss, self.takes_images = model, loss, takes_images
+        self.dropouts = [layer for layer in model.dropout_layers() if layer.p]
 
     def trained_parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def forward(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
         if inputs:
-            if self.takes_images:
-                inputs = [self.model.features(n, images) for n, images in enumerate(inputs)]
-            logits = self.model(inputs)
+            logits = self._logits(inputs)
         else:  # Empty logits that depend on every parameter, so that DDP's all-reduce still runs.
             nothing = [weights[None][:0].flatten() for weights in self.trained_parameters()]
             logits = torch.cat(nothing).reshape(0, targets.shape[1])
         return self.loss(distributed.whole_batch(logits, len(targets)), targets)
+
+    def _logits(self, inputs: Sequence[Tensor]) -> Tensor:
+        """Run the model with its dropout on. It is off everywhere else."""
+        for layer in self.dropouts:
+            layer.train()
+        if self.takes_images:
+            inputs = [self.model.features(n, images) for n, images in enumerate(inputs)]
+        logits = self.model(inputs)
+        for layer in self.dropouts:
+            layer.eval()
+        return logits
 
 
 class TrainStep:
@@ -51,32 +63,43 @@ class TrainStep:
         model: Model,
         loss: Loss,
         phase: PhasePlan,
+        settings: Settings,
         *,
         batch_size: int,
-        momentum: float,
         state: dict[str, Any] | None,
     ) -> None:
         objective = Objective(model, loss, takes_images=not phase.frozen)
         trained = objective.trained_parameters()
         self._objective, self._phase = distributed.wrap_ddp(objective), phase
+        self._settings, self._has_dropout = settings, bool(objective.dropouts)
         self._photos_per_rank = batch_size / distributed.world_size()  # DDP averages the ranks.
         device = trained[0].device
         lr = torch.tensor(phase.lr, device=device)  # A tensor, so that a CUDA graph sees it change.
         options: dict[str, Any] = {"lr": lr, "weight_decay": phase.weight_decay, "fused": True}
-        use_graph = _can_use_cuda_graph(model, phase, device)
+        # A user's own loss may read values in Python, or be misled by the graph's padding.
+        use_graph = settings.loss in LOSSES and _can_use_cuda_graph(model, phase, device)
         self._graph_step = CudaGraphStep(batch_size) if use_graph else None
         self._optimizer: torch.optim.Optimizer
         if phase.optimizer == "sgd":
-            self._optimizer = torch.optim.SGD(trained, momentum=momentum, **options)
+            self._optimizer = torch.optim.SGD(trained, momentum=settings.momentum, **options)
         else:
             self._optimizer = torch.optim.AdamW(trained, capturable=use_graph, **options)
         if state:  # Its saved options are left out, as they depend on the device.
             self._optimizer.load_state_dict(self.state() | {"state": state["state"]})
 
-    def set_lr(self, fraction_done: float) -> None:
-        """Set the learning rate for this point of the phase."""
-        if self._phase.anneals:
-            self._optimizer.param_groups[0]["lr"].fill_(self._phase.lr * (1 - fraction_done))
+    def set_lr(self, done: int, total: int) -> None:
+        """Set the learning rate for the step that follows `done` of the phase's `total`."""
+        warmup = self._settings.warmup_steps
+        if self._phase.anneals or warmup:
+            rise = min(1, (done + 1) / warmup) if warmup else 1
+            fall = 1 - done / total if self._phase.anneals else 1
+            self._optimizer.param_groups[0]["lr"].fill_(self._phase.lr * rise * fall)
+
+    def seed_dropout(self, step: int) -> None:
+        """Make the masks depend on the run's step alone, so that a resume draws the same."""
+        if self._has_dropout:
+            seeds = np.random.SeedSequence([self._settings.seed, step, distributed.rank()])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
 
     def run(self, inputs: Sequence[Tensor], targets: Tensor) -> Tensor:
         """Take a step, as `Objective` describes. Nothing here waits for the device."""

@@ -1,7 +1,6 @@
 """The one training loop, for every model."""
 
 import math
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,11 @@ from torch import Tensor
 
 from foveal.runtime.devices import backend_of
 from foveal.runtime.errors import FovealError
-from foveal.runtime.terminal import progress, say
+from foveal.runtime.terminal import progress, say, warn
+from foveal.runtime.text import pluralize
 from foveal.runtime.transfers import send
 from foveal.shards.labels import Floats, Rows
+from foveal.train.data.augmentation import Variant, variants_for
 from foveal.train.data.feature_cache import cached_features
 from foveal.train.data.leaks import copies_of_trained
 from foveal.train.data.loader import Loader
@@ -21,7 +22,7 @@ from foveal.train.data.sampler import BatchPlan, sample_epoch
 from foveal.train.engine import distributed, losses
 from foveal.train.engine.phases import PhasePlan
 from foveal.train.engine.train_step import TrainStep
-from foveal.train.evaluation.metrics import TITLES, Metrics, PhotoResults
+from foveal.train.evaluation.metrics import TITLES, Metrics, PhotoResults, constant_baseline
 from foveal.train.models.base import RIDGE
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.logger import Logger
@@ -31,6 +32,7 @@ from foveal.train.runs.state import Epoch, TrainState
 
 GPU_STEPS_PER_LOG = 20  # Reading a loss makes the host wait for the GPU.
 CALIBRATION_STEPS = 128
+PHOTOS_PER_LOSS = 1024  # A loss on pairs takes memory as the square of this.
 
 
 class Trainer:
@@ -48,12 +50,18 @@ class Trainer:
         self.validation_scores = last.validation_scores if last else []
         self.train_rows, self.val_rows = (self.data.rows([s], self.task) for s in ("train", "val"))
         self.targets = self.task.targets(self.data.labels).astype(np.float32)
-        self.loss: losses.Loss = losses.emd
+        default_loss = losses.default_loss(is_classifier=self.task.is_classifier)
+        self.loss = losses.get_loss(self.settings.loss or default_loss)
         if self.task.is_classifier:
             class_shares = torch.tensor(plan.card.mean_target, device=self.device)
-            self.loss = partial(losses.balanced_cross_entropy, class_shares=class_shares)
+            self.loss = losses.balanced(self.loss, class_shares)
+        if self.settings.dropout is not None:
+            for layer in self.model.dropout_layers():
+                layer.p = self.settings.dropout
         self.batch_size = min(self.settings.batch_size, len(self.train_rows))
         self.steps_per_epoch = math.ceil(len(self.train_rows) / self.batch_size)
+        if self.state.finished:  # Its last phase has been given more epochs.
+            self.state.reopen(self.steps_per_epoch)
 
         validation = self.data.labels.take(self.val_rows)
         truth = self.task.is_high(validation) if self.task.is_classifier else validation.scores
@@ -62,6 +70,8 @@ class Trainer:
         self.best_by = metric if can_choose else None
         if not can_choose and self.phases[-1].optimizer != RIDGE:
             say("There are too few validation photos to pick the best epoch, so the last is kept.")
+        judged = validation or self.data.labels.take(self.train_rows)
+        self.state.constant = constant_baseline(self.task, judged, np.array(plan.card.mean_target))
         self.logger = Logger(folder, self.state, metric)
 
     def train(self, optimizer_state: dict[str, Any] | None) -> None:
@@ -70,11 +80,17 @@ class Trainer:
             if phase.optimizer == RIDGE:
                 self._fit_ridge(phase)
             else:
-                self._train_phase(phase, optimizer_state)
-            optimizer_state = None
+                optimizer_state = self._train_phase(phase, optimizer_state)
             self.state.phase, self.state.phase_step = self.state.phase + 1, 0
             self.state.finished = self.state.phase == len(self.phases)
-            self._save_last(None)
+            if not self.state.finished:  # The last phase's is kept, to give it more epochs.
+                optimizer_state = None
+            self._save_last(optimizer_state)
+
+    @property
+    def _variants(self) -> list[Variant]:
+        """The versions of a training photo that this phase draws from."""
+        return variants_for(self.settings.augment, frozen=self.phases[self.state.phase].frozen)
 
     def _fit_ridge(self, phase: PhasePlan) -> None:
         """Fit the head in one step, which counts as an epoch."""
@@ -88,7 +104,9 @@ class Trainer:
         source = Loader(self.model, self.data.reader, self.device)
         rows = np.concatenate([self.train_rows, self.val_rows])
         with cached_features(source, self.data.store, rows, self.saver.folder) as loader:
-            labels, features = self.data.labels.take(self.train_rows), loader.table(self.train_rows)
+            loader.add(self.train_rows, self._variants)
+            labels = self.data.labels.take(self.train_rows)
+            features = loader.table(self.train_rows, self._variants)
             weights, out_of_fold = distributed.run_on_rank_zero(
                 lambda: fit_head(self.model, features, labels, self.task, seen)
             )
@@ -98,19 +116,27 @@ class Trainer:
         self.validation_scores = self.task.scores(out_of_fold).tolist() + scores
         self.state.step += 1
         train_loss = self._mean_loss(out_of_fold, self.train_rows)
-        epoch = Epoch(phase.name, 1, self.state.step, train_loss, val_loss, metrics)
+        cross_val = PhotoResults.of(self.task, labels, out_of_fold).metrics()
+        epoch = Epoch(
+            phase.name, 1, self.state.step, train_loss, val_loss, metrics, cross_val=cross_val
+        )
         self._end_epoch(f"{self.settings.model} {phase.name}", epoch)
 
     def _end_epoch(self, title: str, epoch: Epoch) -> None:
         # A ridge head is already good, so fine-tuning has to beat its loss as well.
         has_ridge = self.phases[0].optimizer == RIDGE
         if self.state.add_epoch(epoch, self.best_by, needs_both=has_ridge):
-            self.saver.save_best(self.validation_scores)
+            self.saver.save_best(self.state, self.validation_scores)
         self.logger.log_epoch(title, epoch)
 
-    def _train_phase(self, phase: PhasePlan, optimizer_state: dict[str, Any] | None) -> None:
+    def _train_phase(
+        self, phase: PhasePlan, optimizer_state: dict[str, Any] | None
+    ) -> dict[str, Any]:
+        """Train what remains of a phase, and return its optimizer's state."""
         total = phase.epochs * self.steps_per_epoch
         total = min(total, self.settings.max_steps or total)
+        if self.settings.warmup_steps > total:
+            warn(f"This phase has {pluralize(total, 'step')}, so it ends before its warm-up does.")
         self.model.requires_grad_(False)
         for module in self.model.head, *self.model.phases()[self.state.phase].unfrozen:
             module.requires_grad_(True)
@@ -119,21 +145,24 @@ class Trainer:
             self.model,
             self.loss,
             phase,
+            self.settings,
             batch_size=self.batch_size,
-            momentum=self.settings.momentum,
             state=optimizer_state,
         )
         loader = Loader(self.model, self.data.reader, self.device)
         if not phase.frozen:
             self.model.backbone_is_pretrained = False
             self._train_epochs(phase, total, loader, train_step)
-            return
+            return train_step.state()
         first_steps = self._sample_epoch(0)[:total]
-        needed = np.concatenate([*(step.rows for step in first_steps), self.val_rows])
+        trained = np.concatenate([step.rows for step in first_steps])
+        needed = np.concatenate([trained, self.val_rows])
         with cached_features(loader, self.data.store, needed, self.saver.folder) as loader:
+            loader.add(trained, self._variants)
             if self.state.step == 0 and not self.settings.init:
                 self.model.calibrate(loader.train_batches(first_steps[:CALIBRATION_STEPS]))
             self._train_epochs(phase, total, loader, train_step)
+        return train_step.state()
 
     def _train_epochs(
         self, phase: PhasePlan, total: int, loader: Loader, train_step: TrainStep
@@ -166,7 +195,12 @@ class Trainer:
     def _sample_epoch(self, epoch: int) -> list[BatchPlan]:
         rng = np.random.default_rng([self.settings.seed, self.state.phase, epoch])
         return sample_epoch(
-            self.data.reader, self.train_rows, self.model.columns, self.batch_size, rng
+            self.data.reader,
+            self.train_rows,
+            self.model.columns,
+            self.batch_size,
+            rng,
+            self._variants,
         )
 
     def _train_epoch(
@@ -179,7 +213,8 @@ class Trainer:
         steps_per_log = GPU_STEPS_PER_LOG if backend_of(self.device).is_accelerator else 1
         with progress(title, len(steps), done) as advance:
             for step, inputs in zip(steps[done:], batches, strict=True):
-                train_step.set_lr(self.state.phase_step / total)
+                train_step.set_lr(self.state.phase_step, total)
+                train_step.seed_dropout(self.state.step)
                 pending.append(train_step.run(inputs, send(self.targets[step.rows], self.device)))
                 self.state.step += 1
                 self.state.phase_step += 1
@@ -210,7 +245,9 @@ class Trainer:
 
     def _mean_loss(self, probabilities: Floats, rows: Rows) -> float:
         logits = torch.tensor(probabilities, device=self.device).clamp(min=1e-12).log()
-        loss = self.loss(logits, send(self.targets[rows], self.device)).mean()
+        targets = send(self.targets[rows], self.device)
+        parts = map(self.loss, logits.split(PHOTOS_PER_LOSS), targets.split(PHOTOS_PER_LOSS))
+        loss = torch.cat(list(parts)).mean()
         self._check_finite(loss)
         return float(loss)
 

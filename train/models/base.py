@@ -49,8 +49,8 @@ class Phase:
 class Model(nn.Module, ABC):
     """Encodes one image for each column, and turns the joined features into logits.
 
-    A subclass sets `columns` and `default_backbone`, creates `head`, whose last layer is linear,
-    and implements `load_pretrained`, `phases` and `encode`.
+    A subclass sets `columns`, creates `head`, whose last layer is linear, and implements `phases`
+    and `encode`.
 
     Args:
         settings: The run's options, of which a model reads those in its `options`.
@@ -58,7 +58,7 @@ class Model(nn.Module, ABC):
     """
 
     columns: Columns
-    default_backbone: ClassVar[str]
+    default_backbone: ClassVar[str] = "none"
     options: ClassVar[tuple[str, ...]] = ()  # Among backbone, tap, views and fine_tune.
     is_classifier: ClassVar[bool] = False
     parents: ClassVar[tuple[str, ...]] = ()  # Models that are trained first, to start from.
@@ -97,9 +97,14 @@ class Model(nn.Module, ABC):
     def output_layer(self) -> nn.Linear:
         return [layer for layer in self.head.modules() if isinstance(layer, nn.Linear)][-1]
 
-    @abstractmethod
+    def dropout_layers(self) -> list[nn.Dropout]:
+        """The layers that --dropout sets: the model's own and its head's, but no backbone's."""
+        layers = *self.children(), *self.head.modules()
+        return [layer for layer in layers if isinstance(layer, nn.Dropout)]
+
     def load_pretrained(self) -> list[Origin]:
         """Load the backbone's pretrained weights, and return where they came from."""
+        return []
 
     @abstractmethod
     def phases(self) -> list[Phase]:
@@ -165,5 +170,5 @@ class Model(nn.Module, ABC):
         for weights in self.parameters():
             if weights.ndim == 4:  # `to` would also try this on 3D convolutions, and fail.
                 weights.data = weights.data.to(memory_format=torch.channels_last)
-        # Also for training: without dropout or batch statistics, no result depends on its batch.
+        # Also for training, so that no result depends on its batch. A step turns dropout on.
         self.eval()

@@ -21,7 +21,11 @@ class Dinov2(TimmModel):
         super().__init__(settings, outputs)
         width = self.measure_width() * len(self.columns)
         self.whiten = Standardize(width)
+        self.dropout = nn.Dropout(0)
         self.head = nn.Linear(width, outputs)
+
+    def forward(self, features: Sequence[Tensor]) -> Tensor:
+        return self.head(self.dropout(self.whiten(torch.cat(list(features), dim=1))))
 
     def calibrate(self, batches: Iterable[Sequence[Tensor]]) -> None:
         self.whiten.fit(torch.cat([torch.cat(list(features), dim=1) for features in batches]))

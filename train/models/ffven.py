@@ -1,5 +1,6 @@
 """FF-VEN, and the ablations that take its filter or its fusion away."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -8,11 +9,18 @@ from torch.nn import functional
 
 from foveal.runtime.weights import Origin
 from foveal.train.models.base import CROPS, Columns, Model, Phase
-from foveal.train.models.vgg_alexnet import Trunk, standardize_each
+from foveal.train.models.vgg_alexnet import Trunk, check_input_size, standardize_each
 from foveal.train.settings import Settings
 
-GRID = 7
+GRID, STRIDE = 7, 32  # The side of the last map at 224 px, and the pixels in each of its cells.
 DEFAULT_TAP = 3
+
+
+def _on_grid(maps: Tensor) -> Tensor:
+    """Max-pool square maps to GRID cells a side. Adaptive pooling would not export to ONNX."""
+    side = int(maps.shape[-1])
+    stride = side // GRID
+    return maps if side == GRID else functional.max_pool2d(maps, side - (GRID - 1) * stride, stride)
 
 
 class Vgg16(Model):
@@ -23,7 +31,9 @@ class Vgg16(Model):
 
     def __init__(self, settings: Settings, outputs: int) -> None:
         super().__init__(settings, outputs)
+        check_input_size(settings, GRID * STRIDE)
         self.trunk = Trunk(self.backbone)
+        self.dropout = nn.Dropout(0)
         self.head = nn.Linear(len(self.columns) * self.trunk.widths[-1] * GRID**2, outputs)
 
     def load_pretrained(self) -> list[Origin]:
@@ -33,7 +43,10 @@ class Vgg16(Model):
         return [Phase("all", 10, "sgd", lr=1e-3, weight_decay=2e-4, unfrozen=[self.trunk])]
 
     def encode(self, column: int, images: Tensor) -> Tensor:
-        return standardize_each(self.trunk(images)[-1])
+        return standardize_each(_on_grid(self.trunk(images)[-1]))
+
+    def forward(self, features: Sequence[Tensor]) -> Tensor:
+        return super().forward([self.dropout(column) for column in features])
 
 
 class VeCnn(Vgg16):
@@ -87,8 +100,7 @@ class Sdff(Vgg16):
 
     def encode(self, column: int, images: Tensor) -> Tensor:
         maps = self.trunk(images)
-        shallow, deep = maps[self.tap - 1], maps[-1]
-        shallow = functional.max_pool2d(shallow, shallow.shape[-1] // GRID)
+        shallow, deep = _on_grid(maps[self.tap - 1]), _on_grid(maps[-1])
         return torch.cat([standardize_each(shallow), standardize_each(deep)], dim=1)
 
 

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from foveal.runtime.weights import Origin
 from foveal.train.models.base import CROPS, Columns, Model, Phase
-from foveal.train.models.vgg_alexnet import Trunk, he_init, standardize_each
+from foveal.train.models.vgg_alexnet import Trunk, check_input_size, he_init, standardize_each
 from foveal.train.settings import Settings
 
 WHOLE = ("resized", "padded", "center")
 SALIENCY = ("spectral", "finegrained")
 HIDDEN_WIDTHS = (1024, 1024, 512, 512, 256, 256, 128, 64)
+MIN_INPUT_SIZE = 64
 
 
 class SingleColumn(Model):
@@ -25,11 +26,17 @@ class SingleColumn(Model):
 
     def __init__(self, settings: Settings, outputs: int) -> None:
         super().__init__(settings, outputs)
+        check_input_size(settings, MIN_INPUT_SIZE)
         self.trunks = [Trunk(self.backbone) for _ in self.columns]
         # This registers them as submodules. The plain list keeps their type for mypy.
         self.column_trunks = nn.ModuleList(self.trunks)
         widths = sum(trunk.widths[-1] for trunk in self.trunks), *HIDDEN_WIDTHS
-        hidden = (part for pair in pairwise(widths) for part in (nn.Linear(*pair), nn.ReLU()))
+        hidden = (
+            part
+            for pair in pairwise(widths)
+            # Two parts for each layer, since checkpoints name the linear ones by their places.
+            for part in (nn.Linear(*pair), nn.Sequential(nn.ReLU(), nn.Dropout(0)))
+        )
         self.head = nn.Sequential(*hidden, nn.Linear(widths[-1], outputs)).apply(he_init)
 
     def load_pretrained(self) -> list[Origin]:

@@ -10,8 +10,9 @@ from torch.nn import functional
 from torchvision.models import AlexNet, vgg
 
 from foveal.runtime.devices import runs_triton
-from foveal.runtime.errors import check_choice
+from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD, Origin, find_weights
+from foveal.train.settings import Settings
 
 VGG_LAYOUTS = {"vgg19": "E", "vgg16": "D"}
 BACKBONES = (*VGG_LAYOUTS, "alexnet")
@@ -86,8 +87,19 @@ def _fused(block: nn.Module, maps: Tensor) -> Tensor:
     for layer in convolutions:
         assert layer.bias is not None
         maps = functional.conv2d(maps, layer.weight, padding=1)
-        maps = activate(maps, layer.bias, pool=2 if layer is convolutions[-1] else 1)
+        pool = 2 if layer is convolutions[-1] else 1
+        if maps.shape[-1] % pool:  # Pooling drops an odd map's last row and column.
+            maps = maps[..., :-1, :-1]
+        maps = activate(maps, layer.bias, pool)
     return maps
+
+
+def check_input_size(settings: Settings, smallest: int) -> None:
+    if settings.input_size < smallest:
+        raise FovealError(
+            f"{settings.model} needs views of at least {smallest} px, and these have "
+            f"{settings.input_size}. Build larger ones, or choose another --model."
+        )
 
 
 def he_init(layer: nn.Module) -> None:

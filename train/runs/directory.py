@@ -16,6 +16,13 @@ from foveal.shards.store import Store
 from foveal.train.models import MODELS
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import BEST, FORMAT_VERSION, LAST, Checkpoint
+from foveal.train.runs.more_epochs import (
+    asks_for_more,
+    ends_at_max_steps,
+    extended,
+    last_phase,
+    with_epochs_of,
+)
 from foveal.train.runs.state import TrainState
 
 CURVES, LOG = "curves.png", "tensorboard"
@@ -38,6 +45,7 @@ class ResumeState(NamedTuple):
 
     status: RunStatus
     last: Checkpoint | None = None
+    longer: Card | None = None  # The card to go on with, if the run is given more epochs.
 
 
 class RunMismatch(FovealError):
@@ -50,14 +58,44 @@ def write_summary(folder: Path, card: Card, state: TrainState) -> None:
     write_if_changed(inside(folder, SUMMARY), json.dumps(summary, indent=2).encode())
 
 
-def inspect_run_dir(folder: Path, card: Card, store: Store) -> ResumeState:
-    """How far the run that `card` describes has come in `folder`. May raise RunMismatch."""
+def inspect_run_dir(
+    folder: Path, card: Card, store: Store, *, may_extend: bool = False
+) -> ResumeState:
+    """How far the run that `card` describes has come in `folder`. May raise RunMismatch.
+
+    With `may_extend`, a run that differs only by having fewer epochs counts as its beginning.
+    """
     check_output_folder(folder, SUMMARY)
     if not (folder / SUMMARY).exists():
         return ResumeState(RunStatus.NEW)
     earlier, state = _read_summary(folder)
     if not any(folder.rglob("*.pt")):
         return ResumeState(RunStatus.NEW)  # It failed before it saved a checkpoint.
+    longer = None
+    if may_extend and asks_for_more(earlier, card):
+        card = longer = _extend(folder, earlier, card)
+    else:
+        _check_same_run(folder, earlier, card)
+    try:
+        earlier.check_fits(store)
+        last = Checkpoint.load(inside(folder, LAST)) if (folder / LAST).exists() else None
+    except FovealError as error:
+        raise RunMismatch(str(error)) from None
+    # run.json is written before last.pt, so it decides only if last.pt has been deleted.
+    finished = (last.train_state() if last else state).finished
+    if finished and (folder / BEST).exists():
+        if last and last.card.schedule != card.schedule:
+            return ResumeState(RunStatus.BEGUN, last, longer)
+        return ResumeState(RunStatus.FINISHED, None, longer)
+    if finished and last:
+        raise RunMismatch(
+            f"{folder} holds a finished run that has lost its {BEST}, "
+            f"and {LAST} has only the last epoch's weights."
+        )
+    return ResumeState(RunStatus.BEGUN, last, longer)
+
+
+def _check_same_run(folder: Path, earlier: Card, card: Card) -> None:
     differences = earlier.settings.differences(card.settings)
     has_other_data = (earlier.data_digest, earlier.task) != (card.data_digest, card.task)
     # The default threshold and label rule follow the labels.
@@ -70,21 +108,21 @@ def inspect_run_dir(folder: Path, card: Card, store: Store) -> ResumeState:
         raise RunMismatch(f"{folder} holds a run with {', '.join(shown)}.")
     if earlier.schedule != card.schedule:
         raise RunMismatch(f"{folder} holds a run with another schedule, as its {SUMMARY} shows.")
-    try:
-        earlier.check_fits(store)
-        last = Checkpoint.load(inside(folder, LAST)) if (folder / LAST).exists() else None
-    except FovealError as error:
-        raise RunMismatch(str(error)) from None
-    # run.json is written before last.pt, so it decides only if last.pt has been deleted.
-    finished = (last.train_state() if last else state).finished
-    if finished and (folder / BEST).exists():
-        return ResumeState(RunStatus.FINISHED)
-    if finished and last:
-        raise RunMismatch(
-            f"{folder} holds a finished run that has lost its {BEST}, "
-            f"and {LAST} has only the last epoch's weights."
-        )
-    return ResumeState(RunStatus.BEGUN, last)
+
+
+def _extend(folder: Path, earlier: Card, card: Card) -> Card:
+    """The card of the `earlier` run, with the epochs that `card` gives its last phase."""
+    _check_same_run(folder, earlier, shorter := with_epochs_of(earlier, card))
+    epochs = last_phase(card).epochs
+    if epochs > last_phase(earlier).epochs:
+        if ends_at_max_steps(earlier):
+            raise RunMismatch(
+                f"{folder} holds a run that --max-steps {earlier.settings.max_steps} ends, "
+                "so more --epochs would add nothing."
+            )
+        if not (folder / LAST).exists():
+            raise RunMismatch(f"{folder} holds a run with fewer --epochs, and no {LAST} to extend.")
+    return extended(shorter, epochs)
 
 
 def choose_run_dir(
@@ -97,7 +135,7 @@ def choose_run_dir(
     """
     was_swapping = complete_swap(folder)
     try:
-        resume = inspect_run_dir(folder, card, store)
+        resume = inspect_run_dir(folder, card, store, may_extend=not overwrite)
         if resume.status != RunStatus.FINISHED or not overwrite or is_parent or was_swapping:
             return folder, resume
     except RunMismatch as error:

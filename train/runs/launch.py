@@ -17,7 +17,7 @@ from foveal.shards.store import Store
 from foveal.train.engine import distributed
 from foveal.train.engine.phases import unused_options
 from foveal.train.engine.trainer import Trainer
-from foveal.train.evaluation.metrics import warn_of_collapse
+from foveal.train.evaluation.metrics import TITLES, warn_of_collapse
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.directory import (
@@ -30,9 +30,12 @@ from foveal.train.runs.directory import (
     remove_run,
     write_summary,
 )
+from foveal.train.runs.more_epochs import last_phase
 from foveal.train.runs.plan import RunPlan
 from foveal.train.runs.state import TrainState
 from foveal.train.settings import Settings
+
+MIN_GAIN = 0.01  # A head starts at the constant answer, and can be this much better by luck.
 
 
 def train(
@@ -66,7 +69,7 @@ def train(
             return run_dir, resume, _begin(plan, run_dir, resume)
 
         # Only rank 0 loads the first weights. DDP copies them to the others as training starts.
-        run_dir, (status, last), card = distributed.run_on_rank_zero(begin)
+        run_dir, (status, last, _), card = distributed.run_on_rank_zero(begin)
         if status != RunStatus.FINISHED:
             if (names := plan.model.parents) and not (init or last):
                 dirs = parents or {name: inside(run_dir, name) for name in names}
@@ -90,14 +93,18 @@ def train(
 
 def _begin(plan: RunPlan, folder: Path, resume: ResumeState) -> Card:
     """Load the model's first weights, and return the card with their origin filled in."""
+    card = resume.longer or plan.card
     if resume.status == RunStatus.FINISHED:
         say(f"{folder} is already finished.")
-        return plan.card
+        return card
     if resume.last:
         say(f"Resuming {folder} from its last checkpoint.")
+        if (before := last_phase(resume.last.card).epochs) < (phase := last_phase(card)).epochs:
+            part = "It" if phase.name == "all" else f"Only its {phase.name} phase"
+            say(f"{part} grows, from {before} to {phase.epochs} epochs.")
         plan.model.load_weights(resume.last.weights)
-        return replace(plan.card, pretrained=resume.last.card.pretrained)
-    card = replace(plan.card, pretrained=_init_weights(plan))
+        return replace(card, pretrained=resume.last.card.pretrained)
+    card = replace(card, pretrained=_init_weights(plan))
     if resume.status == RunStatus.NEW:
         remove_run(folder)
     write_summary(folder, card, TrainState())
@@ -130,6 +137,24 @@ def _fit(plan: RunPlan, folder: Path, last: Checkpoint | None, save_seconds: flo
     with closing(trainer.logger):
         trainer.train(last.optimizer_state() if last else None)
     warn_of_collapse(card.task, np.array(trainer.validation_scores))
+    _warn_of_no_gain(card, trainer.state)
+
+
+def _warn_of_no_gain(card: Card, state: TrainState) -> None:
+    """Warn if the best checkpoint is no better on validation than a constant answer."""
+    if state.best is None or state.constant is None:
+        return
+    metric = "balanced_accuracy" if card.task.is_classifier else "rmse"
+    own, constant = state.epochs[state.best].val[metric], state.constant[metric]
+    if own is None or constant is None:
+        return
+    gain = own - constant if card.task.is_classifier else constant - own
+    if gain <= MIN_GAIN * constant:
+        warn(
+            "The model does not beat a constant answer on the "
+            f"{pluralize(card.photos['val'], 'validation photo')} ({TITLES[metric]} {own:.3f} "
+            f"against {constant:.3f}). Check the labels, or try more photos or another schedule."
+        )
 
 
 def _report_copies(plan: RunPlan, folder: Path) -> None:

@@ -29,6 +29,7 @@ from foveal.train.models.base import Model
 from foveal.train.models.inputs import input_size, views_of
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
+from foveal.train.runs.method import resolve_method
 from foveal.train.settings import Settings, option_name
 
 LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")
@@ -60,6 +61,11 @@ class RunPlan:
         device = distributed.rank_device(device_name)
         views = views_of(model_type.columns_for(settings))
         settings = replace(settings, input_size=input_size(store.manifest.recipe, views))
+        if init and (earlier := init.card.settings.input_size) != settings.input_size:
+            raise FovealError(
+                f"--init was trained on views of {earlier} px, and these have "
+                f"{settings.input_size}. Leave it out, or use shards with views of {earlier} px."
+            )
         data = RunData.of(store, views, settings)
         copies: Leaks = {}
         seen_by_init: Leaks = {}
@@ -92,6 +98,7 @@ class RunPlan:
         torch.manual_seed(settings.seed)
         model = model_type(settings, task.outputs)
         phases = schedule[settings.model] = plan_phases(model, settings)
+        settings = resolve_method(settings, model, phases, task)
         card = Card(
             settings=task.resolve(resolve_schedule(settings, phases)),
             schedule=schedule,
@@ -105,6 +112,7 @@ class RunPlan:
             mean_target=(totals / totals.sum()).tolist(),
             data_digest=digest([[data.digests(r), targets[r].round(9).tolist()] for r in used]),
             environment=_environment(device),
+            stage_versions=store.manifest.recipe.versions_for(views),
         )
         return cls(card, data, model, device, init, copies, seen_by_init)
 

@@ -24,9 +24,9 @@ class CheckpointSaver:
         """Whether it is time for last.pt. Every rank gets the same answer."""
         return distributed.on_any_rank(time.monotonic() - self._saved_at >= self._interval)
 
-    def save_best(self, scores: list[float]) -> None:
+    def save_best(self, state: TrainState, scores: list[float]) -> None:
         """Write best.pt. `scores` are the predictions for the validation photos."""
-        self._save(BEST, scores, None)
+        self._save(BEST, state, scores, None)
 
     def save_last(
         self, state: TrainState, scores: list[float], optimizer: dict[str, Any] | None
@@ -35,10 +35,13 @@ class CheckpointSaver:
         if distributed.is_rank_zero():
             write_summary(self.folder, self._plan.card, state)
         # After the summary, since this is what marks a run as finished.
-        self._save(LAST, scores, {"progress": asdict(state), "optimizer": optimizer})
+        self._save(LAST, state, scores, optimizer)
         self._saved_at = time.monotonic()
 
-    def _save(self, name: str, scores: list[float], resume: dict[str, Any] | None) -> None:
+    def _save(
+        self, name: str, state: TrainState, scores: list[float], optimizer: dict[str, Any] | None
+    ) -> None:
         if distributed.is_rank_zero():
             card, weights = self._plan.card, self._plan.model.weights()
+            resume = {"progress": asdict(state), "optimizer": optimizer}
             Checkpoint(card, weights, *self._photos, scores, resume).save(self.folder / name)

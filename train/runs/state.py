@@ -21,6 +21,7 @@ class Epoch:
     # False while the learning rate is still falling. On a small validation set, such an epoch
     # often wins by luck, and is then worse on new photos.
     settled: bool = True
+    cross_val: Metrics | None = None  # Of a ridge head, over the training photos.
 
 
 @dataclass
@@ -34,10 +35,17 @@ class TrainState:
     epochs: list[Epoch] = field(default_factory=list)
     best: int | None = None  # An index into `epochs`.
     finished: bool = False
+    # The metrics of a constant answer on the validation photos or, with none, the training ones.
+    constant: Metrics | None = None
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         return cls(**{**fields, "epochs": [Epoch(**epoch) for epoch in fields["epochs"]]})
+
+    def reopen(self, steps_per_epoch: int) -> None:
+        """Go back from the end of the run to the end of its last epoch, so that more can follow."""
+        self.phase, self.finished = self.phase - 1, False
+        self.phase_step = self.epochs[-1].number * steps_per_epoch
 
     def add_epoch(self, epoch: Epoch, metric: str | None, *, needs_both: bool = False) -> bool:
         """Record an epoch, and say whether it is the best by `metric`. With none, the last is.
@@ -54,7 +62,7 @@ class TrainState:
             new, old = rank_key(epoch), rank_key(best)
             if epoch.settled and (all(map(operator.gt, new, old)) if needs_both else new > old):
                 self.best = len(self.epochs)
-        else:
+        elif epoch.settled or not (best and best.settled):
             self.best = len(self.epochs)
         self.epochs.append(epoch)
         self.epoch_loss = 0.0

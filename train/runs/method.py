@@ -1,0 +1,57 @@
+"""Checks the options that change how a model learns: augmentation, loss, warm-up and dropout."""
+
+from dataclasses import replace
+
+import torch
+
+from foveal.runtime.errors import FovealError, check_choice
+from foveal.train.data.augmentation import AUGMENTATIONS
+from foveal.train.data.task import Task
+from foveal.train.engine.losses import default_loss, get_loss
+from foveal.train.engine.phases import PhasePlan
+from foveal.train.models.base import RIDGE, Model
+from foveal.train.settings import Settings, option_name
+
+
+def resolve_method(
+    settings: Settings, model: Model, phases: list[PhasePlan], task: Task
+) -> Settings:
+    """`settings` with the loss and the dropout filled in. An option with no effect is an error."""
+    for name in settings.augment:
+        check_choice("augmentation", name, AUGMENTATIONS)
+    rates = {float(layer.p) for layer in model.dropout_layers()}
+    if settings.dropout is None and len(rates) == 1:
+        settings = replace(settings, dropout=rates.pop())
+    elif settings.dropout and not rates:
+        raise FovealError(f"{settings.model} has no dropout layer, so leave --dropout out.")
+    elif not rates:
+        settings = replace(settings, dropout=None)
+
+    if all(phase.optimizer == RIDGE for phase in phases):
+        for name in "loss", "warmup_steps":
+            if getattr(settings, name):
+                raise FovealError(
+                    f"{settings.model}'s head is fitted by ridge regression, which takes no "
+                    f"{option_name(name)}. Leave it out, add --fine-tune, or use --model dinov2."
+                )
+        return settings
+    loss = settings.loss or default_loss(is_classifier=task.is_classifier)
+    if loss == "rank" and settings.batch_size < 2:
+        raise FovealError("--loss rank compares the photos of a batch. Raise --batch-size.")
+    _try_loss(loss, task.outputs)
+    return replace(settings, loss=loss)
+
+
+def _try_loss(name: str, outputs: int) -> None:
+    """Run a loss on a small batch, so that a mistake in a user's own shows before training."""
+    loss, count = get_loss(name), outputs + 1
+    logits = torch.arange(count * outputs).reshape(count, outputs).sin().requires_grad_()
+    targets = torch.eye(outputs)[torch.arange(count) % outputs]
+    try:
+        torch.autograd.grad(loss(logits, targets).sum(), logits)
+    except Exception as error:  # A user's code can fail in any way.
+        reason = f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(".")
+        raise FovealError(
+            f"The loss {name} failed on a trial batch ({reason}). It must take logits and target "
+            "probabilities, both (N, outputs), and return an (N,) tensor that has a gradient."
+        ) from error
