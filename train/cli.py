@@ -1,5 +1,6 @@
 """The `train` command. Each subcommand imports what it needs, so that --help answers at once."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from foveal.runtime.commands import (
 )
 from foveal.runtime.storage import Location
 from foveal.train.evaluation.cli import COMMANDS
-from foveal.train.options import SEED, method_options, protocol_options, schedule_options
+from foveal.train.options import SEED, method_options, protocol_options, schedule_options, seed_list
 from foveal.train.settings import Settings
 from foveal.train.torchrun import with_torchrun
 
@@ -49,6 +50,10 @@ def main() -> None:
     help="Whether siglip also trains its backbone.  [default: on a GPU, with 5,000 photos]",
 )
 @click.option("--seed", type=SEED, default=Settings.seed)
+@click.option("--seeds", callback=seed_list, help="Train once with each seed, such as 0,1,2.")
+@click.option(
+    "--folds", type=click.IntRange(2, 1000), metavar="K", help="Cross-validate: train all K folds."
+)
 @schedule_options
 @method_options
 @protocol_options
@@ -64,6 +69,8 @@ def run(
     shards: Location,
     out: Path | None,
     init: Path | None,
+    folds: int | None,
+    seeds: list[int] | None,
     device: str,
     overwrite: bool,
     save_every: float,
@@ -78,6 +85,7 @@ def run(
 
     from foveal.train.engine import distributed
     from foveal.train.runs.launch import train
+    from foveal.train.runs.launch_series import train_series
     from foveal.train.runs.lookup import load_run
     from foveal.train.runs.plan import inherit_architecture
 
@@ -86,7 +94,8 @@ def run(
     if earlier:
         settings = inherit_architecture(earlier, settings, chosen)
     out = out or Path("runs", settings.model)
-    card = train(
+    launch = partial(train_series, folds=folds, seeds=seeds) if folds or seeds else train
+    card = launch(
         store,
         settings,
         out,

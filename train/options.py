@@ -22,6 +22,12 @@ SEED = click.IntRange(0, 2**32)
 POSITIVE = Finite(min=0, min_open=True)
 
 
+def seed_list(ctx: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
+    """A click callback that reads `0,1,2`."""
+    seeds = comma_separated(ctx, option, text)
+    return None if seeds is None else [SEED.convert(seed, option, ctx) for seed in seeds]
+
+
 schedule_options = option_group(
     click.option("--batch-size", type=COUNT, default=Settings.batch_size),
     click.option("--epochs", type=COUNT, help="Epochs in each phase.  [default: the model's own]"),

@@ -28,6 +28,7 @@ from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings, option_name
 from tests.samples import BIN, SPLITS, kill, rated_folder, started, wait_until
+from tests.train import toy
 
 pytestmark = pytest.mark.slow
 
@@ -163,6 +164,14 @@ def test_frozen_features_are_computed_once_and_calibrate_as_in_one_process(uneve
     start.init_output_layer(torch.tensor(alone.card.mean_target))
     assert_agree(folder, by_one(DINOV2), start.state_dict())
     assert not list(folder.glob("*partial"))
+
+
+def test_two_ranks_draw_the_variants_and_rank_the_pairs_that_one_does(uneven, by_one, tmp_path):
+    settings = Settings(f"{toy.__name__}:TwoPhases", batch_size=5, loss="rank", optimizer="sgd")
+    words = run_words(uneven, settings, tmp_path)
+    torchrun(*MODULE, *words, "--augment=flip,crop", f"--plugin={toy.__name__}")
+    alone = by_one(replace(settings, augment=("flip", "crop")))
+    torch.testing.assert_close(last_of(tmp_path).weights, last_of(alone).weights, atol=1e-4, rtol=0)
 
 
 def test_a_chain_of_parents_trains_as_in_one_process(by_one, by_two):

@@ -48,6 +48,11 @@ def check_activation(device=CPU, dtype=torch.float32):
         torch.testing.assert_close(
             *(torch.autograd.grad(values, (maps, bias), gradient) for values in (fused, stock))
         )
+    if dtype == torch.float32:  # A side that is odd, as in the last block at 336 px.
+        block = torch.nn.Sequential(torch.nn.Conv2d(3, 64, 3, padding=1), torch.nn.ReLU())
+        maps = torch.randn(2, 3, 5, 5)
+        stock = functional.max_pool2d(block(maps), 2)
+        torch.testing.assert_close(vgg_alexnet._fused(block, maps), stock)
 
 
 @pytest.mark.slow

@@ -23,11 +23,17 @@ START_ANEW = "To start anew, change --out or add --overwrite."
 
 
 def run_status(
-    store: Store, settings: Settings, folder: Path, device: str, init: Checkpoint | None = None
+    store: Store,
+    settings: Settings,
+    folder: Path,
+    device: str,
+    init: Checkpoint | None = None,
+    *,
+    may_extend: bool = False,
 ) -> tuple[Card, RunStatus]:
     """Check that a run can train, and see how far it has come. May raise RunMismatch."""
     card = RunPlan.create(store, settings, device, init).card
-    return card, inspect_run_dir(folder, card, store).status
+    return card, inspect_run_dir(folder, card, store, may_extend=may_extend).status
 
 
 def train_series(
@@ -98,7 +104,8 @@ def _to_train(
     pending = []
     for name, settings in runs.items():
         try:
-            _, status = run_status(store, settings, inside(folder, name), device, init)
+            run = inside(folder, name)
+            _, status = run_status(store, settings, run, device, init, may_extend=not overwrite)
         except RunMismatch as error:
             if not overwrite:
                 raise FovealError(f"{error} {START_ANEW}") from None
