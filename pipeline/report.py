@@ -39,8 +39,9 @@ def show_summary(status: Status) -> None:
 
 
 def show_status(status: Status) -> None:
-    """Print each stage's count of shards in each state, then the summary."""
+    """Print the photos in each split and each stage's shards in each state, then the summary."""
     show(f"Data set {status.dataset}, with {status.scale}. Splits: {status.protocol}.")
+    show(f"Photos: {', '.join(f'{count:,} {split}' for split, count in status.splits.items())}.")
     rows = []
     for name, stage in status.stages.items():
         parameters = " ".join(f"{field}={value}" for field, value in stage.parameters.items())

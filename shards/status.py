@@ -1,11 +1,12 @@
-"""What a store holds now, read from its receipts alone."""
+"""What a store holds now, read from its receipts and labels alone."""
 
 from collections import Counter
 from dataclasses import dataclass
 
-from foveal.shards.labels import Skip
+from foveal.shards.labels import Labels, Skip
 from foveal.shards.recipe import Parameters
 from foveal.shards.shard import State
+from foveal.shards.splits import SPLITS
 from foveal.shards.store import Store
 
 
@@ -31,6 +32,7 @@ class Status:
     stored: int
     pending: int
     beyond_limit: int
+    splits: dict[str, int]  # How many of the stored photos are in each.
     stages: dict[str, StageStatus]
     skipped: list[Skip]
     kept: list[Skip]  # Stored photos whose originals could not be read.
@@ -39,7 +41,7 @@ class Status:
 
 def status_of(store: Store) -> Status:
     """What `pipeline status` reports."""
-    manifest = store.manifest
+    manifest, labels = store.manifest, store.labels()
     planned = [(len(shard.plan.ids), shard.ingested()) for shard in store.shards]
     receipts = [receipt for _, receipt in planned if receipt]
     return Status(
@@ -50,11 +52,18 @@ def status_of(store: Store) -> Status:
         stored=sum(receipt.count for receipt in receipts),
         pending=sum(count for count, receipt in planned if not receipt),
         beyond_limit=manifest.beyond_limit,
+        splits=_count_splits(store, labels),
         stages={stage: _stage_status(store, stage) for stage in manifest.recipe.stages},
         skipped=manifest.skipped + [skip for receipt in receipts for skip in receipt.skipped],
         kept=[skip for receipt in receipts for skip in receipt.kept],
-        copies=store.labels().copies(),
+        copies=labels.copies(),
     )
+
+
+def _count_splits(store: Store, labels: Labels) -> dict[str, int]:
+    stored = {photo for shard in store.shards if shard.ingested() for photo in shard.stored_ids()}
+    rows = zip(labels.ids, labels.splits, strict=True)
+    return dict.fromkeys(SPLITS, 0) | Counter(split for photo, split in rows if photo in stored)
 
 
 def _stage_status(store: Store, stage: str) -> StageStatus:
