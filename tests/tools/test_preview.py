@@ -5,13 +5,18 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
-from tests.samples import picture, run
+from foveal.train.evaluation.predictions import predict
+from foveal.train.evaluation.statistics import evaluate
+from foveal.train.runs.checkpoint import Checkpoint
+from tests.samples import picture
+from tests.tools.test_gallery import preview
 
 pytestmark = pytest.mark.slow
 
-PROBE = """<iframe src="page.html" style="width: {width}px; height: 800px; border: 0"></iframe>
+PROBE = """<iframe src="page.html{anchor}" width="{width}" height="800" style="border: 0"></iframe>
 <pre></pre>
 <script>onload = () => {{
   const page = frames[0].document, all = query => [...page.querySelectorAll(query)];
@@ -20,16 +25,18 @@ PROBE = """<iframe src="page.html" style="width: {width}px; height: 800px; borde
     drawn: all("img").map(image => image.naturalWidth > 0 && image.src.startsWith("data:")),
     headings: all("h2, h3").map(heading => heading.textContent),
     views: all(".views img").map(image => image.alt),
-    points: all("circle").length,
+    points: all("circle").map(point => [point.cx.baseVal.value, point.cy.baseVal.value]),
+    text: page.body.innerText,
+    bright: all(".ranked .card").map(card => frames[0].getComputedStyle(card).opacity == 1),
     scripts: all("script").length,
   }});
 }}</script>"""
 
 
-def in_chromium(folder, width):
+def in_chromium(folder, width, anchor=""):
     """What page.html looks like in a window of this width."""
     chromium = shutil.which("chromium") or pytest.skip("needs chromium on the PATH")
-    (folder / "probe.html").write_text(PROBE.format(width=width))
+    (folder / "probe.html").write_text(PROBE.format(width=width, anchor=anchor))
     flags = [
         *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
         *("--disable-background-networking", "--disable-component-update"),
@@ -44,25 +51,42 @@ def in_chromium(folder, width):
 
 def test_a_page_of_shards_and_a_run_fits_a_phone_and_a_desktop(store, trained, tmp_path):
     words = "--shards", store.folder, "--run", trained("dinov2"), "--count=2"
-    run("foveal", "preview", *words, "--out", tmp_path / "page.html")
+    preview(*words, "--out", tmp_path / "page.html")
     for width in 340, 1400:
         page = in_chromium(tmp_path, width)
         assert page["overflow"] == 0
-        assert page["drawn"] == [True] * (3 * 4 + 2 * 11)
+        assert page["drawn"] == [True] * (3 * 4 + 2 * 2)
         assert page["headings"][:4] == ["Best", "Worst", "Largest errors", "Views"]
-        assert page["points"] == 4
+        assert page["views"] == ["photo", "resized"] * 2
+        assert len(page["points"]) == 4
+        assert all(0 < place < 100 for point in page["points"] for place in point)
+        assert np.ptp(page["points"]) > 40
+    result = evaluate(predict(trained("dinov2"), store, ["test"], "cpu"))
+    for figure in result["rmse"], result["constant"]["rmse"]:
+        assert f"{figure:.3f}" in page["text"]
 
 
-def test_a_page_of_photo_files_shows_every_view_and_names_as_text(trained, tmp_path):
+def test_photo_files_show_every_view(tmp_path):
+    picture(3).save(tmp_path / "small.jpg")
+    preview(tmp_path / "small.jpg", "--out", tmp_path / "page.html")
+    assert len(set(re.findall('<img .* alt="(.*)"', (tmp_path / "page.html").read_text()))) == 11
+
+
+def test_a_run_ranks_photo_files_and_shows_its_inputs_and_names_as_text(trained, tmp_path):
     name = '"><script>x<!-- {{7*7}} ' + "long" * 30 + ".jpg"
-    picture(0).save(tmp_path / name)
+    for file, number in (name, 0), ("copy.png", 0), ("other.jpg", 1):
+        picture(number).save(tmp_path / file)
     words = tmp_path, "--run", trained("single-column"), "--out", tmp_path / "page.html"
-    run("foveal", "preview", *words)
-    assert str(tmp_path) not in (tmp_path / "page.html").read_text()
+    preview(*words, "--count=1")
+    assert str(tmp_path.parent) not in (tmp_path / "page.html").read_text()
     page = in_chromium(tmp_path, 340)
-    assert (page["headings"], page["scripts"], page["overflow"]) == (
-        ["Best", "Worst", "Views", name],
-        0,
-        0,
-    )
-    assert len(set(page["views"])) == 11
+    assert (page["headings"], page["scripts"], page["overflow"]) == (["Views", name], 0, 0)
+    assert page["text"].count(name) == 2 and "best of 2" in page["text"]
+    assert set(page["views"]) == {"photo", *Checkpoint.load(trained("single-column")).card.views}
+
+
+def test_picking_a_threshold_dims_the_photos_that_it_drops(tmp_path):
+    picture(0, (64, 48)).save(tmp_path / "a.jpg")
+    (tmp_path / "scores.csv").write_text("path,score\na.jpg,5\na.jpg,4\na.jpg,3.9\na.jpg,1\n")
+    preview(tmp_path / "scores.csv", "--out", tmp_path / "page.html")
+    assert in_chromium(tmp_path, 1400, "#cut-1")["bright"] == [True, True, False, False]

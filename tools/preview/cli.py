@@ -21,6 +21,8 @@ from foveal.train.options import COUNT, split_option
 @click.option("--run", type=PATH, help="Add predictions by a run, or builtin, beauty or quality.")
 @split_option
 @click.option("--count", type=COUNT, default=12, help="How many photos' views to show.")
+@click.option("--thumbnails", type=COUNT, default=1000, help="The most photos in a gallery.")
+@click.option("--image-column", help="As in `foveal score`, for the scores of Parquet files.")
 @click.option("--out", type=PATH, default="preview.html")
 @overwrite_option
 @device_option
@@ -30,26 +32,43 @@ def preview(
     run: Path | None,
     split: tuple[str, ...],
     count: int,
+    thumbnails: int,
+    image_column: str | None,
     out: Path,
     overwrite: bool,
     device: str,
 ) -> None:
-    """Write one HTML page that shows the views of shards, or of the photos in PATHS."""
+    """Write one HTML page about scores, photos or shards.
+
+    \b
+    foveal preview scores.csv              a ranked gallery, to pick a threshold from
+    foveal preview photos/ --run RUN       the same, scoring the photos first
+    foveal preview photos/                 the views of photos, or of --shards DIR
+    foveal preview --shards DIR --run RUN  a run's metrics and errors
+    """
     from foveal.runtime.files import write_if_changed
     from foveal.runtime.outputs import check_may_write
     from foveal.runtime.terminal import show
     from foveal.shards import open_shards
+    from foveal.tools.preview.score_files import is_score_file, preview_scores, scored_files
 
     if bool(paths) == bool(shards):
-        raise click.UsageError("Give either --shards or some photos.")
-
-    from foveal.tools.preview.command import preview_photos, preview_store
-    from foveal.tools.scoring.preprocess import expand
-
-    check_may_write(out, overwrite, chain(filter(None, (run, shards)), expand(paths)))
-    if shards:
-        page = preview_store(open_shards(shards), count, run, split, device)
+        raise click.UsageError("Give a file of scores, or either --shards or some photos.")
+    if len(paths) == 1 and is_score_file(paths[0]):
+        if run:
+            raise click.UsageError(f"--run is for photos or --shards, and {paths[0]} is neither.")
+        check_may_write(out, overwrite, chain(paths, scored_files(paths[0])))
+        page = preview_scores(paths[0], thumbnails, image_column)
     else:
-        page = preview_photos(paths, count, run, device)
+        from foveal.tools.preview.command import preview_photos, preview_store, score_and_preview
+        from foveal.tools.scoring.preprocess import expand
+
+        check_may_write(out, overwrite, chain(filter(None, (run, shards)), expand(paths)))
+        if shards:
+            page = preview_store(open_shards(shards), count, run, split, device)
+        elif run:
+            page = score_and_preview(paths, count, run, thumbnails, device)
+        else:
+            page = preview_photos(paths, count, device)
     write_if_changed(out, page.html())
     show(f"Wrote {out}.")

@@ -1,125 +1,113 @@
-"""`foveal preview`: one self-contained page of views and, given a run, of its predictions."""
+"""The pages of `foveal preview` that show views: of a store, or of photo files."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-import numpy as np
-
-from foveal.runtime.devices import find_devices
+from foveal.pipeline.store_stages import configure_stages
+from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress, warn
-from foveal.runtime.text import pluralize
-from foveal.shards.labels import Rows
+from foveal.runtime.text import command, pluralize
 from foveal.shards.store import Store
-from foveal.tools.preview.page import GalleryItem, Page, Scatter
+from foveal.tools.preview.evaluation import Evaluation
+from foveal.tools.preview.gallery import make_gallery, shortened
+from foveal.tools.preview.page import Page
 from foveal.tools.preview.tiles import PhotoViews, read_photo_views
-from foveal.tools.scoring.command import readable_scores
+from foveal.tools.scoring.formats import DIGITS
+from foveal.tools.scoring.groups import find_groups
 from foveal.tools.scoring.preprocess import Preprocessor, expand
-from foveal.tools.scoring.scorer import Score, Scorer
-from foveal.train.evaluation.metrics import TITLES
+from foveal.tools.scoring.score import Score
+from foveal.tools.scoring.scorer import Scorer
 from foveal.train.evaluation.predictions import predict
+from foveal.train.models import model_class
+from foveal.train.runs.card import Card
 from foveal.train.runs.lookup import load_run
 
-GALLERY_SIZE = 6
+SCORES_FILE = Path("scores.csv")
 
 
 def preview_store(
     store: Store, count: int, run: Path | None, splits: Sequence[str], device: str
 ) -> Page:
-    """A page of a store's first `count` photos, and of a run's predictions for `splits`."""
-    ids = store.reader([]).labels.ids
+    """A page of a store's first `count` photos, or of a run's predictions for `splits`."""
+    ids, title = store.reader([]).labels.ids, store.folder.resolve().name
     summary = f"{pluralize(len(ids), 'photo')}, with {store.manifest.scale}."
-    page = Page(store.folder.resolve().name, summary)
-    if run:
-        _add_predictions(page, store, run, splits, device)
-    page.photo_views = read_photo_views(store, ids[:count])
-    return page
-
-
-def _add_predictions(
-    page: Page, store: Store, run: Path, splits: Sequence[str], device: str
-) -> None:
-    """Add the metrics, the scatter plot and the galleries."""
+    if not run:
+        return Page(title, summary, read_photo_views(store, ids[:count]))
     predictions = predict(run, store, splits, device)
-    task, labels, outcomes = predictions.card.task, predictions.labels, predictions.outcomes
-    targets = task.targets(labels)
-    errors = np.abs(outcomes.predicted - task.scores(targets))
-
-    def gallery(order: Rows) -> list[GalleryItem]:
-        rows = order[:GALLERY_SIZE]
-        photo_views = read_photo_views(store, labels.take(rows).ids, with_views=False)
-        return [
-            GalleryItem(
-                item,
-                outcomes.predicted[row],
-                predictions.probabilities[row].tolist(),
-                labels.scores[row],
-                targets[row].tolist() if labels.has_votes[row] or task.is_classifier else None,
-            )
-            for item, row in zip(photo_views, rows, strict=True)
-        ]
-
-    page.task = task
-    page.summary += (
+    ids = predictions.labels.ids
+    summary += (
         f" Predictions are {predictions.model}'s, for "
-        f"{pluralize(len(labels), 'photo')} in the split {', '.join(splits)}."
+        f"{pluralize(len(ids), 'photo')} in the split {', '.join(splits)}."
     )
-    page.figures = {TITLES[name]: v for name, v in outcomes.metrics().items() if v is not None}
-    page.scatter = Scatter(task, labels.ids, outcomes.actual, outcomes.predicted)
-    page.galleries = {
-        "Best": gallery(np.argsort(-outcomes.predicted)),
-        "Worst": gallery(np.argsort(outcomes.predicted)),
-        "Largest errors": gallery(np.argsort(-errors)),
-    }
+    photo_views = read_photo_views(store, ids[:count], _inputs(predictions.card))
+    return Page(title, summary, photo_views, Evaluation.of(predictions, store))
 
 
-def preview_photos(paths: Sequence[Path], count: int, run: Path | None, device_name: str) -> Page:
-    """A page of the first `count` readable photos in `paths`, and of a run's scores for all."""
-    device = find_devices(device_name)[0]
-    checkpoint = load_run(run) if run else None
-    preprocessor = Preprocessor(checkpoint.card.recipe if checkpoint else {}, None, device)
+def preview_photos(paths: Sequence[Path], count: int, device_name: str) -> Page:
+    """A page of every view of the first `count` readable photos in `paths`."""
+    recipe = configure_stages(None, {}).recipe.parameters  # With the stages of any --plugin.
+    preprocessor = Preprocessor(recipe, None, find_devices(device_name)[0])
     files = list(map(str, expand(paths, report=True)))
-    scorer = Scorer(checkpoint, device) if checkpoint else None
-    scores = []
-    if scorer:
-        with progress("Scoring", len(files)) as advance:
-            scores = list(readable_scores(scorer, files, advance))
-        files = [str(score.path) for score in scores]
     photo_views = list(islice(_make_photo_views(preprocessor, files), count))
     if not photo_views:
-        raise FovealError(f"Found no readable photo in {', '.join(map(str, paths))}.")
-    page = Page("Photos", f"The views of {pluralize(len(photo_views), 'photo')}.", photo_views)
-    if scorer:
-        _add_scores(page, scorer, preprocessor, scores)
-    return page
+        raise _no_photo(paths)
+    summary = f"The views of {len(photo_views):,} of {pluralize(len(files), 'photo')}."
+    return Page("Photos", summary, photo_views)
 
 
-def _make_photo_views(preprocessor: Preprocessor, files: Sequence[str]) -> Iterator[PhotoViews]:
+def score_and_preview(
+    paths: Sequence[Path], count: int, run: Path, room: int, device_name: str
+) -> Page:
+    """Score the photos in `paths`, for a gallery of `room` photos and the views of `count`."""
+    checkpoint, device = load_run(run), find_devices(device_name)[0]
+    prepare(device)
+    card, files = checkpoint.card, list(map(str, expand(paths, report=True)))
+    scores = _score(Scorer(checkpoint, device), files)
+    readable = [str(score.path) for score in scores if not score.error]
+    if not readable:
+        raise _no_photo(paths)
+    words = *map(shortened, (run, *paths)), "--out", SCORES_FILE
+    gallery = make_gallery(scores, room, SCORES_FILE)
+    gallery = replace(gallery, score_command=command("foveal", "score", *words))
+    preprocessor = Preprocessor(card.recipe, card.views, device)
+    photo_views = list(_make_photo_views(preprocessor, readable[:count], _inputs(card)))
+    model = checkpoint.builtin or card.settings.model
+    summary = f"{model} scored {pluralize(len(readable), 'photo')}."
+    return Page("Photos", summary, photo_views, gallery=gallery)
+
+
+def _score(scorer: Scorer, files: list[str]) -> list[Score]:
+    """Scores that are grouped and rounded as in a file, so that `foveal select` counts alike."""
+    scores = []
+    with progress("Scoring", len(files)) as advance:
+        for score in scorer.stream(files, signatures=True):
+            advance(1)
+            if score.score is None:
+                warn(f"skipped {score.path}: {score.error}.")
+            scores.append(replace(score, score=score.score and round(score.score, DIGITS)))
+    groups = find_groups(scores).tolist()
+    return [replace(score, group=group) for score, group in zip(scores, groups, strict=True)]
+
+
+def _inputs(card: Card) -> list[str]:
+    """The images that the run's model takes."""
+    columns = model_class(card.settings).columns_for(card.settings)
+    return list(dict.fromkeys(chain(*columns)))
+
+
+def _make_photo_views(
+    preprocessor: Preprocessor, files: Sequence[str], inputs: Sequence[str] | None = None
+) -> Iterator[PhotoViews]:
     for item in chain.from_iterable(preprocessor.batches(files)):
         if item.photo:
-            yield PhotoViews(_file_name(item.path), item.photo, item.views)
+            # Only the file's name, because a page that is shared should not reveal local paths.
+            yield PhotoViews(Path(str(item.path)).name, item.photo, item.views, inputs)
         else:
             warn(f"skipped {item.path}: {item.error}.")
 
 
-def _add_scores(
-    page: Page, scorer: Scorer, preprocessor: Preprocessor, scores: list[Score]
-) -> None:
-    """Add galleries of the best and the worst photos."""
-    best = sorted(((s.score or 0, str(s.path), s.distribution or ()) for s in scores), reverse=True)
-    page.task = scorer.card.task
-    model = scorer.builtin or scorer.card.settings.model
-    page.summary += f" {model} scored {pluralize(len(scores), 'photo')}."
-
-    def item(score: float, path: str, distribution: Sequence[float]) -> GalleryItem:
-        photo = preprocessor.decoders.decode(path)
-        return GalleryItem(PhotoViews(_file_name(path), photo, {}), score, distribution)
-
-    for title, ranked in ("Best", best), ("Worst", best[::-1]):
-        page.galleries[title] = [item(*row) for row in ranked[:GALLERY_SIZE]]
-
-
-def _file_name(path: str | None) -> str:
-    """Only the file's name, because a page that is shared should not reveal local paths."""
-    return Path(str(path)).name
+def _no_photo(paths: Sequence[Path]) -> FovealError:
+    return FovealError(f"Found no readable photo in {', '.join(map(str, paths))}.")

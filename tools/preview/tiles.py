@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -13,8 +14,9 @@ from foveal.pipeline.photo import Photo
 from foveal.pipeline.stages.config import Stages
 from foveal.pipeline.stages.crops import centre_box
 from foveal.shards.codec import Array
-from foveal.shards.recipe import PHOTO
+from foveal.shards.recipe import INGEST, PHOTO
 from foveal.shards.store import Store
+from foveal.train.models.inputs import model_input, views_of
 
 BOX_COLOURS = {"center": "#ffffff", "crop0": "#ff5c5c", "crop1": "#ffd23f", "crop2": "#3bceff"}
 CAPTION_HEIGHT = 26
@@ -23,34 +25,43 @@ TILE, GAP = 224, 6
 
 @dataclass(frozen=True)
 class PhotoViews:
-    """A photo, the name to show it under, and its views."""
+    """A photo, the name to show it under, and its views.
+
+    `inputs` are what a model reads of them, if only that is to be shown.
+    """
+
+    box_colours: ClassVar = BOX_COLOURS
 
     name: str
     photo: Photo
     views: dict[str, Array]
+    inputs: Sequence[str] | None = None
 
     def tiles(self) -> dict[str, Image.Image]:
-        """The photo with its crop boxes, then each view."""
-        tiles = {"photo": self._with_boxes()}
-        for view, array in self.views.items():
+        """The photo with its crop boxes, then each view that is a picture."""
+        if self.inputs:
+            views = {name: model_input(name, self.views.__getitem__) for name in self.inputs}
+        else:
+            views = self.views
+        tiles = {"photo": self._with_boxes(views_of([list(views)]))}
+        for view, array in views.items():
             if view == "interest":
                 tiles[view] = self._heat_map(array)
-            elif array.dtype == np.uint8:
+            elif array.dtype == np.uint8 and array.ndim > 1 and array.shape[2:] in ((), (3,)):
                 tiles[view] = Image.fromarray(array)
         return tiles
 
-    def _with_boxes(self) -> Image.Image:
-        side = len(self.views.get("center", self.views.get("crop0", ())))
-        boxes = {"center": centre_box(self.photo, side)} if "center" in self.views else {}
-        for number, box in enumerate(self.views.get("boxes", ())):
-            boxes[f"crop{number}"] = box.tolist()
-        image = Image.fromarray(self.photo.at_least(side))
-        draw = ImageDraw.Draw(image)
-        for view, (left, top, right, bottom) in boxes.items():
-            width = max(2, max(image.size) // 70)
-            draw.rectangle(
-                (left, top, right - 1, bottom - 1), outline=BOX_COLOURS[view], width=width
-            )
+    def _with_boxes(self, views: Sequence[str]) -> Image.Image:
+        image = self.photo.image.copy()
+        draw, width = ImageDraw.Draw(image), max(2, max(image.size) // 70)
+        for view in (view for view in BOX_COLOURS if view in views):
+            side = len(self.views[view])
+            is_centre = view == "center"
+            box = centre_box(self.photo, side) if is_centre else self.views["boxes"][int(view[-1])]
+            # A photo that is smaller than a crop is enlarged first.
+            left, top, right, bottom = np.multiply(box, min(1, min(image.size) / side)).tolist()
+            corners = left, top, max(left, right - 1), max(top, bottom - 1)
+            draw.rectangle(corners, outline=BOX_COLOURS[view], width=width)
         return image
 
     def _heat_map(self, raw: Array) -> Image.Image:
@@ -62,23 +73,25 @@ class PhotoViews:
 
 
 def read_photo_views(
-    store: Store, ids: Sequence[str], *, with_views: bool = True
+    store: Store, ids: Sequence[str], inputs: Sequence[str] | None = None
 ) -> list[PhotoViews]:
-    """Read these photos from a store, with every view that is fresh unless told otherwise."""
+    """Read these photos from a store, with a model's `inputs`, or else every view that is fresh."""
     recipe = store.manifest.recipe
-    stages = list(recipe.stages) if with_views else []
-    unfinished = {stage for shard in store.shards for stage in shard.unfinished(stages)}
-    views = [
-        v for s in stages if s not in unfinished for v in recipe.stages[s].writes if v != PHOTO
-    ]
+    if inputs is None:
+        stale = {s for shard in store.shards for s in shard.unfinished(list(recipe.stages))}
+        stages = [stage for stage in recipe.stages if stage not in stale]
+    else:  # Whole stages, since a crop's box is a view of its own.
+        stages = list(dict.fromkeys(map(recipe.writer_of, views_of([inputs]))))
+    views = [view for stage in stages for view in recipe.stages[stage].writes if view != PHOTO]
     reader = store.reader([PHOTO, *views])
-    ingest = Stages.configure(recipe.parameters).ingest
+    ingest = Stages.configure({INGEST: recipe.parameters[INGEST]}).ingest
     rows = {photo_id: row for row, photo_id in enumerate(reader.labels.ids)}
     return [
         PhotoViews(
             photo_id,
             ingest.from_stored(reader.read(PHOTO, rows[photo_id]).tobytes()),
             {view: reader.read(view, rows[photo_id]) for view in views},
+            inputs,
         )
         for photo_id in ids
     ]

@@ -1,0 +1,47 @@
+"""The page of a file that `foveal score` wrote. It needs no model, so it imports no torch."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from foveal.pipeline.listing import find_photos
+from foveal.runtime.errors import FovealError
+from foveal.runtime.text import command, pluralize
+from foveal.tools.containers import is_tar
+from foveal.tools.preview.gallery import make_gallery, shortened
+from foveal.tools.preview.page import Page
+from foveal.tools.scoring.formats import SUFFIXES
+from foveal.tools.scoring.score_file import ScoredFiles, read_scores
+
+
+def is_score_file(path: Path) -> bool:
+    """Whether to read an argument as scores: it has their suffix, or is a file but no photo."""
+    if path.is_file():
+        return not find_photos(path.parent, [path.name])
+    return path.suffix.lower() in SUFFIXES and not path.exists()
+
+
+def scored_files(file: Path) -> Iterator[Path]:
+    """The local files that a file of scores names."""
+    files = ScoredFiles(file)
+    paths = {str(score.path) for score in read_scores(file)}
+    yield from (Path(_find(files, path)) for path in paths if "://" not in path)
+
+
+def preview_scores(file: Path, room: int, image_column: str | None = None) -> Page:
+    """A gallery of at most `room` of the file's photos."""
+    if is_tar(file.name):
+        score = command("foveal", "score", file, "--out", "scores.csv")
+        raise FovealError(f"Score {file} first. Run: {score} && foveal preview scores.csv")
+    find = partial(_find, ScoredFiles(file))
+    gallery = make_gallery(read_scores(file), room, shortened(file), find, image_column)
+    scores = gallery.ranking.scores
+    models = " and ".join(sorted({score.model for score in scores if score.model}))
+    high, low = (f"{score.score:.{gallery.digits}f}" for score in (scores[0], scores[-1]))
+    summary = f"{pluralize(len(scores), 'photo')}, with scores from {low} to {high}"
+    summary += f" by {models}." if models else "."
+    return Page(file.name, summary, gallery=gallery)
+
+
+def _find(files: ScoredFiles, path: str) -> str:
+    return path if "://" in path else str(files.find(path))

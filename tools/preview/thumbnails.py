@@ -1,0 +1,90 @@
+"""Small JPEGs for a page. They are encoded from pixels alone, so they hold no metadata."""
+
+import base64
+import io
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from PIL import Image
+
+from foveal.pipeline.decoding import Rejected
+from foveal.pipeline.stages.ingest import Ingest
+from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import progress, warn
+from foveal.runtime.text import pluralize, summarize_names
+from foveal.runtime.threads import core_count, map_ahead
+from foveal.tools.containers import read_samples
+from foveal.tools.scoring.decoder_pool import DecoderPool
+from foveal.tools.scoring.score import Score
+
+SIDE, QUALITY = 256, 75
+
+Source = str | bytes | Rejected  # A file, its content, or why there is neither.
+
+
+@dataclass(frozen=True)
+class Thumbnail:
+    """A photo's data URL, or the reason why it has none."""
+
+    url: str | None = None
+    error: str | None = None
+
+
+def data_url(image: Image.Image, side: int = 480, quality: int = 88) -> str:
+    """An image made from an array, as a JPEG of at most `side` pixels for the `src` of an `img`."""
+    image = image.copy()
+    image.thumbnail((side, side))
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG", quality=quality, optimize=True)
+    return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
+
+
+def make_thumbnails(
+    scores: Sequence[Score], find: Callable[[str], str], image_column: str | None = None
+) -> dict[Score, Thumbnail]:
+    """Decode these photos and samples. `find` says where a score's `path` leads."""
+    decoders = DecoderPool(Ingest(SIDE))
+
+    def make(item: tuple[Score, Source]) -> tuple[Score, Thumbnail]:
+        score, source = item
+        try:
+            if isinstance(source, Rejected):
+                raise source
+            return score, Thumbnail(data_url(decoders.decode(source).image, SIDE, QUALITY))
+        except Rejected as reason:
+            return score, Thumbnail(error=str(reason))
+
+    thumbnails = {}
+    sources, threads = _sources(scores, find, image_column), core_count()
+    with progress("Making thumbnails", len(scores)) as advance:
+        for score, thumbnail in map_ahead(make, sources, threads, 2 * threads):
+            thumbnails[score] = thumbnail
+            advance(1)
+    if failed := [f"{s.key or s.path} ({t.error})" for s, t in thumbnails.items() if t.error]:
+        warn(f"no thumbnail for {pluralize(len(failed), 'photo')}: {summarize_names(failed)}.")
+    return thumbnails
+
+
+def _sources(
+    scores: Sequence[Score], find: Callable[[str], str], image_column: str | None
+) -> Iterator[tuple[Score, Source]]:
+    """Each score's file or encoded image. A container is read once, up to its last wanted key."""
+    wanted: dict[str, dict[str, list[Score]]] = defaultdict(lambda: defaultdict(list))
+    for score in scores:
+        if score.key is None:
+            yield score, find(str(score.path))
+        else:
+            wanted[find(str(score.path))][score.key].append(score)
+    for container, by_key in wanted.items():
+        reason = "missing"
+        try:
+            for key, image, *_ in read_samples(container, image_column):
+                if image is not None:
+                    yield from ((score, image) for score in by_key.pop(key, ()))
+                if not by_key:
+                    break
+        except (FovealError, OSError) as error:
+            warn(str(error))
+            reason = "unreadable"  # The error names a path, which the page must not.
+        yield from ((score, Rejected(reason)) for rest in by_key.values() for score in rest)
