@@ -68,7 +68,7 @@ def inspect_run_dir(
     check_output_folder(folder, SUMMARY)
     if not (folder / SUMMARY).exists():
         return ResumeState(RunStatus.NEW)
-    earlier, state = _read_summary(folder)
+    earlier, state = read_summary(folder)
     if not any(folder.rglob("*.pt")):
         return ResumeState(RunStatus.NEW)  # It failed before it saved a checkpoint.
     longer = None
@@ -193,7 +193,7 @@ def remove_run(folder: Path, successor: Path | None = None) -> None:
     """
     if not (folder / SUMMARY).exists():
         return
-    card, _ = _read_summary(folder)
+    card, _ = read_summary(folder)
     parents = [name for name in MODELS if name in card.schedule and name != card.settings.model]
     files = [Path(name, own) for name in parents for own in (SUMMARY, LOCK_NAME)]
     for run in map(Path, (".", *parents)):
@@ -209,7 +209,7 @@ def remove_run(folder: Path, successor: Path | None = None) -> None:
                 subfolder.rmdir()
 
 
-def _read_summary(folder: Path) -> tuple[Card, TrainState]:
+def read_summary(folder: Path) -> tuple[Card, TrainState]:
     try:
         summary = json.loads(inside(folder, SUMMARY).read_bytes())
         check_format(folder, summary["format"], FORMAT_VERSION)

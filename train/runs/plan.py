@@ -26,6 +26,7 @@ from foveal.train.engine import distributed
 from foveal.train.engine.phases import PhasePlan, plan_phases, resolve_schedule
 from foveal.train.models import get_model, model_class
 from foveal.train.models.base import Model
+from foveal.train.models.custom import check_model
 from foveal.train.models.inputs import input_size, views_of
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
@@ -97,6 +98,7 @@ class RunPlan:
         schedule = _parents_schedules(settings, task)
         torch.manual_seed(settings.seed)
         model = model_type(settings, task.outputs)
+        check_model(settings.model, model, task.outputs)
         phases = schedule[settings.model] = plan_phases(model, settings)
         settings = resolve_method(settings, model, phases, task)
         card = Card(
