@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import pytest
 
@@ -50,8 +49,13 @@ def test_a_file_that_was_saved_again_gives_the_same_scores(tmp_path, text):
     assert read(tmp_path, text) == [good, Score("a.tar", error="empty", key="x")]
 
 
+def test_moved_columns_blank_lines_and_totals_change_nothing(tmp_path):
+    text = "p_10,score,p_-1,path,p_2\n0.5,4,0.2,a.jpg,0.3\n  \n0.5,4,0.2,Total,0.3\n"
+    assert read(tmp_path, text) == [Score("a.jpg", 4, distribution=(0.2, 0.3, 0.5))]
+
+
 def test_a_row_whose_score_was_deleted_has_an_error(tmp_path):
-    assert read(tmp_path, "path,score\na.jpg,\n") == [replace(Score("a.jpg"), error="no score")]
+    assert read(tmp_path, "path,score\na.jpg,\n") == [Score("a.jpg", error="no score")]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from foveal.tools.scoring.score import Score
 NUMBERS = ("score", "spread", "percentile", "beauty", "quality", "group")
 TEXTS = ("path", "key", "error", "model")
 NO_SCORE = "no score"
+SUMMARY_ROWS = ("total", "grand total", "sum", "average", "mean")
 PATHS_TO_TRY = 1000
 # Bytes of a name that are not UTF-8 are written as escapes. So are control characters, in Excel.
 ESCAPED_BYTE = re.compile(r"\\udc[89a-f][0-9a-f]")
@@ -178,12 +179,17 @@ def _table_records(
     if twice := [name for name in (*NUMBERS, *TEXTS) if names.count(name) > 1]:
         raise FovealError(f"{path} has two columns called `{twice[0]}`. Rename or delete one.")
     shares = [n for n, name in enumerate(header) if re.match(r"\s*p[_ ]", name, re.IGNORECASE)]
+    # In order of rating, or else bad before good, wherever the columns were moved.
+    shares.sort(key=lambda n: (to_number(header[n].strip()[2:], "point") or 0, names[n]))
     # Spreadsheets drop empty cells at the end of a row, but a row with a score has its shares.
     shortest = max(shares, default=0) + 1
     for line, row in rows:
         record = dict(zip(names, row, strict=False))
-        if row == header or not (record.get("path") or any(str(c or "").strip() for c in row)):
-            continue  # Files that were joined repeat the header.
+        label = str(record.get("path") or "").strip()
+        is_summary = label.lower() in SUMMARY_ROWS and not Path(label).is_file()
+        # Files that were joined repeat the header.
+        if row == header or is_summary or not (label or any(str(c or "").strip() for c in row)):
+            continue
         if any(row[len(names) :]) or (len(row) < shortest and record.get("score")):
             problem = f"has {len(row)} cells under {len(names)} headings"
             raise FovealError(f"{path}, row {line}: it {problem}. Fix or delete it.")

@@ -34,6 +34,15 @@ class Item(NamedTuple):
     parts: dict[str, bytes]
 
 
+class _Spooled(NamedTuple):
+    """A tar's member whose content waits in a temporary file."""
+
+    name: str
+    problem: str | None
+    offset: int
+    size: int
+
+
 class Wanted:
     """The chosen keys of one container, with their scores."""
 
@@ -76,11 +85,12 @@ class Wanted:
 def tar_items(wanted: Wanted, scratch: Path) -> Iterator[Item]:
     """The tar is read to its end first, since an unsorted one keeps captions far from images."""
     stems = {_without_zeros(_split(re.sub(r"(#\d+)+$", "", key))[0]) for key in wanted.scores}
-    chosen, strays = [], defaultdict(list)
+    chosen = []
+    strays: dict[str, list[_Spooled]] = defaultdict(list)
     with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) as spool:
 
-        def put(member: TarMember) -> tuple[str, str | None, int, int]:
-            return member.name, member.problem, spool.tell(), spool.write(member.content)
+        def put(member: TarMember) -> _Spooled:
+            return _Spooled(member.name, member.problem, spool.tell(), spool.write(member.content))
 
         for sample in read_samples(wanted.path):
             if sample.image is None:
@@ -92,7 +102,7 @@ def tar_items(wanted: Wanted, scratch: Path) -> Iterator[Item]:
         wanted.check_all_found()
         for key, score, image, members in chosen:
             stem, image_part = _split(image)
-            members += (stray for stray in strays.get(stem, ()) if _belongs(stray[0], image))
+            members += (stray for stray in strays.get(stem, ()) if _belongs(stray.name, image))
             parts: dict[str, bytes] = {}
             for name, problem, offset, size in members:
                 spool.seek(offset)
