@@ -15,7 +15,7 @@ from foveal.pipeline.decoding.reasons import NEEDS_HEIC, import_extra, rejecting
 
 # Raw files that are not TIFFs, such as CR3 and RAF, have their metadata near the start.
 SEARCHED_BYTES = 2**21
-PACKET = re.compile(rb"<(x:x[ma]pmeta)\b[^\0]*?</\1>")
+PACKET = re.compile(rb"<(x:x[ma]pmeta)\b.*?(</\1>|\Z)", re.DOTALL)
 EXIF_START = re.compile(rb"(CMT1|Exif\0\0)(?=II\*\0|MM\0\*)")
 PNG_METADATA = (b"iTXt", b"tEXt", b"zTXt", b"eXIf")
 

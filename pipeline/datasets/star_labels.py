@@ -46,6 +46,6 @@ def read_stars(
             f"photo program, or rate them in a table. {advice}"
         )
     counts = ", ".join(f"{n:,} with {s:g}" for s, n in sorted(Counter(stars.values()).items()))
-    notes.insert(0, f"Found no table, and {tally.counts(Kind.STARS)}: {counts}.")
+    notes.insert(0, f"Took the labels from {tally.counts(Kind.STARS)}: {counts}.")
     kept = {photo: math.nan for photo in files if photo in source.stored_ids}
     return kept | stars, notes

@@ -341,7 +341,7 @@ def test_every_photo_is_learnt_from_or_counted(root):
     found, notes = labels(root)
     assert found == {"a.jpg": 5, "both.jpg": 3, "pair.dng": 1, "pair.jpg": 1}
     assert [note.partition(". ")[0] for note in notes] == [
-        "Found no table, and 4 photos with your stars: 2 with 1, 1 with 3, 1 with 5.",
+        "Took the labels from 4 photos with your stars: 2 with 1, 1 with 3, 1 with 5.",
         "Left out 1 photo with no stars, 1 photo that you rejected.",
         "Left out 2 photos with ratings that disagree: d.jpg, zero.jpg",
         "Left out 2 photos with a rated sidecar that fits several photos: e.jpg, e.png",
