@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from PIL import Image, IptcImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL import Image, ImageFile, IptcImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from foveal.pipeline.datasets.xmp import BadXmp, Xmp
 from foveal.pipeline.decoding.formats import SIGNATURE_BYTES, format_of
@@ -59,7 +59,7 @@ def _parse(packet: bytes | str | None) -> Xmp:
         return Xmp()
 
 
-def _iptc(image: Image.Image) -> Mapping[tuple[int, int], Any] | None:
+def _iptc(image: ImageFile.ImageFile) -> Mapping[tuple[int, int], Any] | None:
     try:
         return IptcImagePlugin.getiptcinfo(image)
     except (SyntaxError, OSError):  # It holds no rating, so damage to it stops nothing.

@@ -44,7 +44,7 @@ class Xmp:
         except etree.XMLSyntaxError:
             raise BadXmp("not well-formed XML") from None
         rdf = next(self._tree.iter(_tag("rdf:RDF")), None)
-        if rdf is None or self._tree.docinfo.doctype:  # type: ignore[attr-defined]
+        if rdf is None or self._tree.docinfo.doctype:  # type: ignore[union-attr]
             raise BadXmp("not XMP")
         self._rdf, self._has_declaration = rdf, b"<?xml" in content[:8]
 
@@ -57,7 +57,7 @@ class Xmp:
 
     def get(self, name: str) -> str:
         """A simple property's text, which is empty if the property is absent."""
-        values = {_text(*place) for found, *place in self._properties() if found == name}
+        values = {_text(owner, key) for found, owner, key in self._properties() if found == name}
         if len(values) > 1:
             raise BadXmp(f"{name} has two values")
         return values.pop() if values else ""

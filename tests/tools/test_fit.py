@@ -105,7 +105,7 @@ def test_a_fit_survives_interruptions_and_more_ratings_cost_only_their_photos(ph
 
         with monkeypatch.context() as patch:
             patch.setattr("foveal.tools.fit.command.accept_replacement", stop)
-            fit(photos, *options, ok=False)
+            return fit(photos, *options, ok=False)
 
     monkeypatch.setattr(Model, "features", counting)
     monkeypatch.setattr("foveal.tools.fit.reference.MIN_REFERENCE", 16)
@@ -125,7 +125,7 @@ def test_a_fit_survives_interruptions_and_more_ratings_cost_only_their_photos(ph
     assert len(first.validation_scores) == 16
 
     rate(photos, "24" * 6 + "15")
-    interrupted_fit()
+    assert "Warning" not in interrupted_fit().stderr  # The scale widens.
     assert Checkpoint.load(run).digest() == first.digest()
     report = json.loads(fit(photos, "--json").stdout)
     assert sum(encoded) == 18

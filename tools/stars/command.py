@@ -44,7 +44,8 @@ def give_stars(
                 outcome.failed.append(f"{path} ({error.strerror})")
         return outcome
 
-    tally, starred, written, failed = Tally(), defaultdict(list), 0, []
+    tally, starred, written = Tally(), defaultdict(list), 0
+    failed: list[str] = []
     with progress("Giving stars", len(scores)) as advance:
         for photo, outcome in zip(scores, map_ahead(update, scores, THREADS, 100), strict=True):
             tally.add(photo, outcome.rating)
@@ -53,7 +54,8 @@ def give_stars(
                 starred[stars[photo]].append(scores[photo])
             for path in outcome.written if dry_run else ():
                 show(f"{pluralize(stars[photo], 'star') if is_unrated else 'yours':9}{path}")
-            written, failed = written + len(outcome.written), failed + outcome.failed
+            written += len(outcome.written)
+            failed += outcome.failed
             advance(1)
 
     if rows := [(n, len(s), f"{min(s):.3f} to {max(s):.3f}") for n, s in starred.items()]:
