@@ -17,14 +17,12 @@ from skimage import data
 from foveal.pipeline.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.runtime.errors import FovealError
-from foveal.shards.labels import Scale
 from foveal.tools import Score, Scorer, cli
 from foveal.tools.remake_builtin import remake
 from foveal.tools.scoring.arguments import load_model, split_arguments
 from foveal.tools.scoring.formats import Columns, write_scores
 from foveal.train import cli as train_cli
 from foveal.train.builtin import FOLDER, NAMES, load_builtin, terms_of
-from foveal.train.builtin.rescale import stretch
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
 from tests.degradations import darken, defocus, shake
@@ -136,13 +134,6 @@ def test_every_format_has_the_heads_and_the_model_and_is_refused_as_labels(form)
         build_shards(Source("folder", PHOTOS, [path]), Path("shards"), views=["resized"])
 
 
-def test_stretching_maps_the_mean_linearly():
-    old, new = Scale("votes", (1, 2, 3)), Scale("score", (0, 10, 60, 100))
-    stretched = stretch(np.array([[0.5, 0.5, 0], [0, 0, 1]]), old, new)
-    assert stretched @ new.ratings == pytest.approx([25, 100])
-    assert stretched.sum(axis=1) == pytest.approx(1)
-
-
 @pytest.mark.slow
 def test_a_folder_is_scored_with_no_run_and_each_head_alone_agrees(scorer):
     done = run("foveal", "score", PHOTOS, "--format=csv", "--sort")
@@ -185,7 +176,7 @@ def test_evaluate_preview_and_init_take_a_built_in_model(store_copy):
     shards = "--shards", store_copy.folder
     result = json.loads(invoke(train_cli, "evaluate", "quality", *shards, "--json").stdout)
     assert (result["model"], result["splits"], result["trained_on"]) == ("quality", ["test"], 0)
-    assert result["mae"] < np.ptp(store_copy.manifest.scale.ratings)
+    assert result["mae"] is None and -1 <= result["srcc"] <= 1
     invoke(cli, "preview", PHOTOS, "--run", "beauty", "--count=1")
     assert "beauty scored 2 photos" in Path("preview.html").read_text()
     invoke(train_cli, "run", *shards, "--init", "builtin", "--out", "run")

@@ -104,3 +104,16 @@ def test_the_interval_matches_scipys_bootstrap():
     theirs = stats.bootstrap([errors], np.mean, method="percentile", rng=0).confidence_interval
     assert ours["mae"] == pytest.approx(tuple(theirs), abs=0.02)
     assert ours["srcc"] is None
+
+
+def test_weighted_resamples_match_scipy_on_the_repeated_rows():
+    rng = np.random.default_rng(2)
+    actual, predicted = rng.integers(1, 4, (2, 12)).astype(float)
+    labels = Labels(list("abcdefghijkl"), ["test"] * 12, actual, np.zeros((12, 3)))
+    weights = next(metrics.resamples(labels.ids))[:, :20]
+    found = PhotoResults.of(TASK, labels, np.zeros((12, 0)), predicted).measure(weights)
+    for times, values in zip(weights.T.astype(int), found.T, strict=True):
+        a, b, figures = actual.repeat(times), predicted.repeat(times), metrics.as_metrics(values)
+        assert figures["srcc"] == pytest.approx(stats.spearmanr(a, b)[0], abs=1e-9)
+        assert figures["lcc"] == pytest.approx(stats.pearsonr(a, b)[0], abs=1e-9)
+        assert figures["mae"] == pytest.approx(np.abs(a - b).mean())

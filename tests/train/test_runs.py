@@ -14,8 +14,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from foveal.pipeline.build import build_shards, run_stage
 from foveal.runtime.errors import FovealError
 from foveal.shards.reader import Reader
-from foveal.train.evaluation.predictions import Predictions, predict
-from foveal.train.evaluation.statistics import compare, evaluate
+from foveal.train.evaluation.predictions import predict
+from foveal.train.evaluation.statistics import evaluate
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.state import TrainState
@@ -239,13 +239,9 @@ def test_each_kind_of_label_is_learnt_and_the_best_epoch_is_kept(own_labels, tmp
     assert predict(tmp_path, store, ["val"]).outcomes.metrics()[metric] == pytest.approx(best)
 
 
-def test_a_run_fine_tunes_to_another_scale_and_is_not_evaluated_on_it(
-    own_labels, trained, tmp_path
-):
+def test_a_run_fine_tunes_to_another_scale(own_labels, trained, tmp_path):
     # The tests share one store, and a rebuild changes its scale only if asked to.
     store, earlier = own_labels(12, 87, scale="10-90"), trained("dinov2")
-    with pytest.raises(FovealError, match=r"votes from 1 to 5.*scores from 10 to 90"):
-        predict(earlier, store, ["test"])
     words = (
         "train",
         "run",
@@ -278,24 +274,3 @@ def test_evaluate_prints_json_and_writes_each_prediction(store, trained, tmp_pat
         and result["mae"] < high
     )
     assert "constant answer" in run(*words).stdout
-
-
-def test_a_comparison_tells_a_real_difference_from_noise(store, trained):
-    card, labels = Checkpoint.load(trained("ffven")).card, store.reader([]).labels
-    labels = replace(labels, groups=labels.ids)  # Near copies would count as one photo.
-    rng = np.random.default_rng(0)
-
-    def off_by(share, rows=range(20)):
-        guesses = (1 - share) * card.task.targets(labels) + share * rng.dirichlet(np.ones(5), 20)
-        return Predictions(card, "", labels.take(rows), guesses[list(rows)], [], np.array(rows) < 3)
-
-    def verdict(first, second):
-        return compare(first, second)["metrics"]["mae"]["verdict"]
-
-    assert verdict(off_by(0.1), off_by(0.9, range(19, -1, -1))) == "first is better"
-    assert verdict(off_by(0.9), off_by(0.1)) == "second is better"
-    assert verdict(off_by(0.5), off_by(0.5)) == "within noise"
-    assert verdict(off_by(0.1), off_by(0.9, range(8))) == "too few photos to say"
-    words = "train", "compare", trained("ffven"), trained("dinov2"), "--shards", store.folder
-    assert compare(off_by(0.1), off_by(0.9, range(19, 0, -1)))["trained_on"] == [2, 2]
-    assert "On the same 4 photos, of which the first trained on 0" in run(*words).stdout

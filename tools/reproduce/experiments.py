@@ -10,6 +10,7 @@ from foveal.runtime.terminal import warn
 from foveal.runtime.weights import WeightsUnavailable
 from foveal.shards.store import Store
 from foveal.train.evaluation.predictions import Predictions, predict
+from foveal.train.evaluation.results import Results, as_repeats
 from foveal.train.models import get_model
 from foveal.train.runs.directory import RunMismatch, RunStatus
 from foveal.train.runs.launch import train
@@ -74,3 +75,8 @@ class Experiments:
                     folder, self.store, [split], self.device, cache, keep_copies=run.keep_copies
                 )
         return [self._predictions[run, split] for run in runs]
+
+    def results(self, model: dict[str, Any], split: str) -> Results | None:
+        """The model's seeds as repeats, or None if its weights are unavailable."""
+        runs = self.predictions(model, split)
+        return as_repeats({str(run.card.settings.seed): run for run in runs}) if runs else None

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from statistics import stdev
 
 import numpy as np
 from torch import nn
 
-from foveal.shards.labels import Rows
 from foveal.shards.store import Store
 from foveal.tools.reproduce import papers
 from foveal.tools.reproduce.experiments import Experiments
 from foveal.train.data.task import most_voted
-from foveal.train.evaluation.metrics import TITLES, Metrics, bootstrap, mean_of
+from foveal.train.evaluation import results
+from foveal.train.evaluation.markup import figure, markdown_table
+from foveal.train.evaluation.metrics import TITLES, Metrics
+from foveal.train.evaluation.statistics import estimate, metrics_of
 from foveal.train.models import get_model
 from foveal.train.settings import Settings
 
@@ -31,14 +32,7 @@ class Cell:
     published: float | None = None
 
     def __str__(self) -> str:
-        def text(number: float) -> str:
-            return f"{number:,}" if isinstance(number, int) else f"{number:.3f}"
-
-        parts = [] if self.value is None else [text(self.value)]
-        if self.seed_sd is not None:
-            parts.append(f"± {text(self.seed_sd)}")
-        if self.interval:
-            parts.append(f"({text(self.interval[0])} to {text(self.interval[1])})")
+        parts = [] if self.value is None else [figure(self.value, self.seed_sd, self.interval)]
         if self.published is not None:
             parts.append(f"*{self.published:,}*")
         return " ".join(parts) or "-"
@@ -57,10 +51,11 @@ class ResultTable:
         return list(dict.fromkeys(column for cells in self.rows.values() for column in cells))
 
     def markdown(self) -> str:
-        lines = [["", *self.columns], ["---"] * (1 + len(self.columns))]
-        for title, cells in self.rows.items():
-            lines.append([title, *(str(cells.get(column, Cell())) for column in self.columns)])
-        return f"## {self.title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        rows = [
+            [title, *(str(cells.get(column, Cell())) for column in self.columns)]
+            for title, cells in self.rows.items()
+        ]
+        return f"## {self.title}\n\n" + markdown_table(["", *self.columns], rows)
 
     def csv_rows(self) -> list[list[object]]:
         rows: list[list[object]] = [[*CSV_HEADER]]
@@ -89,13 +84,17 @@ class Results:
             label, cells = row.title, {}
             if row.model is None and not published:
                 continue
-            if row.model and (runs := self.experiments.predictions(row.model, "test")):
-                photos = np.arange(len(runs[0].labels))
+            if row.model and (seeds := self.experiments.results(row.model, "test")):
                 if row.part is None:
-                    constant = runs[0].constant()
-                elif parts := list(runs[0].slices().items()):
+                    constant = seeds.constant()
+                elif parts := list(seeds.slices().items()):
                     label, photos = parts[row.part]
-                cells = self._measure(row, photos, "train_accuracy" in metrics)
+                    seeds = seeds.take(photos)
+                cells = _measure(seeds)
+                if "train_accuracy" in metrics and (
+                    trained := self.experiments.results(row.model, "train")
+                ):
+                    cells["train_accuracy"] = Cell(metrics_of(trained)["accuracy"])
             elif row.model:
                 label += " (no weights)"
             lines[label] = {"Photos": cells.get("n", Cell())} | {
@@ -106,26 +105,14 @@ class Results:
             lines["Constant answer"] = {COLUMN_TITLES[m]: Cell(constant.get(m)) for m in metrics}
         return ResultTable(name, title, lines)
 
-    def _measure(self, row: papers.Row, photos: Rows, with_training: bool) -> dict[str, Cell]:
-        """Each metric of a row's model on these test photos, averaged over the seeds."""
-        assert row.model
-        cells = {"n": Cell(len(photos))}
-        if not len(photos):
-            return cells
-        runs = self.experiments.predictions(row.model, "test")
-        seeds, groups = [run.outcomes for run in runs], runs[0].labels.take(photos).split_keys
-        intervals = bootstrap(
-            lambda rows: mean_of(seed.metrics(rows) for seed in seeds), photos, groups
-        )
-        per_seed = [seed.metrics(photos) for seed in seeds]
-        for name, value in mean_of(per_seed).items():
-            values = [figure for metrics in per_seed if (figure := metrics[name]) is not None]
-            cells[name] = Cell(value, intervals[name], stdev(values) if len(values) > 1 else None)
-        if with_training:
-            on_train = self.experiments.predictions(row.model, "train")
-            accuracy = mean_of(run.outcomes.metrics() for run in on_train)["accuracy"]
-            cells["train_accuracy"] = Cell(accuracy)
-        return cells
+
+def _measure(seeds: results.Results) -> dict[str, Cell]:
+    """Each metric, averaged over the seeds."""
+    cells = {"n": Cell(len(seeds.labels))}
+    if len(seeds.labels):
+        found = estimate(seeds)
+        cells |= {n: Cell(found[n], found["intervals"][n], found["sd"][n]) for n in TITLES}
+    return cells
 
 
 def parameter_table(outputs: int) -> ResultTable:

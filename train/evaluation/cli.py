@@ -1,19 +1,47 @@
 """The options of the commands that evaluate."""
 
+import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from foveal.runtime.commands import (
     PATH,
+    comma_separated,
     device_option,
     json_option,
+    option_group,
     overwrite_option,
     shards_option,
 )
+from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.storage import Location
 from foveal.train.options import split_option
 from foveal.train.torchrun import with_torchrun
+
+FORMATS = ("text", "markdown", "latex", "json")
+
+keep_copies_option = click.option(
+    "--keep-copies", is_flag=True, help="Count photos whose copies a run trained on."
+)
+table_options = option_group(
+    click.option("--photo-column", help="A table's column of ids, file names or paths."),
+    click.option(
+        "--same-scale/--other-scale",
+        default=None,
+        help="Whether a table's scores are on the labels' scale.  [default: if they look it]",
+    ),
+    click.option(
+        "--decimal", type=click.Choice(["point", "comma"]), help="A table's decimal mark."
+    ),
+    click.option("--encoding", help="A table's text encoding.  [default: utf-8]"),
+)
+
+
+def _is_rank_zero() -> bool:
+    """As in `distributed`, which would import torch only to evaluate a table."""
+    return "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0"
 
 
 @click.command()
@@ -21,9 +49,10 @@ from foveal.train.torchrun import with_torchrun
 @shards_option
 @split_option
 @click.option("--predictions", type=PATH, help="Write each photo's prediction to this CSV file.")
-@click.option("--keep-copies", is_flag=True, help="Count photos whose copies RUN trained on.")
+@keep_copies_option
 @overwrite_option
 @json_option
+@table_options
 @device_option
 @with_torchrun
 def evaluate(
@@ -35,49 +64,86 @@ def evaluate(
     overwrite: bool,
     as_json: bool,
     device: str,
+    **options: Any,
 ) -> None:
-    """Evaluate RUN: a run's folder, a checkpoint file, or builtin, beauty or quality."""
+    """Evaluate RUN on shards of any rating scale.
+
+    RUN is a folder from `train run`, a checkpoint file, builtin, beauty or quality, or a table of
+    predictions: FILE.csv, or FILE.csv:COLUMN to name its column of scores.
+    """
     from foveal.runtime.outputs import check_may_write
     from foveal.runtime.terminal import show_json
     from foveal.shards import open_shards
-
-    store = open_shards(shards)
-    if predictions:
-        check_may_write(predictions, overwrite, [run, shards])
-
-    from foveal.train.engine import distributed
     from foveal.train.evaluation import report, statistics
-    from foveal.train.evaluation.predictions import predict
+    from foveal.train.evaluation.methods import Method, results_of
+    from foveal.train.evaluation.table import TableOptions
 
-    predicted = predict(run, store, split, device, keep_copies=keep_copies)
-    if not distributed.is_rank_zero():
+    store, method = open_shards(shards), Method.parse(str(run), may_have_name=False)
+    if predictions:
+        check_may_write(predictions, overwrite, [method.path, shards])
+    (results,) = results_of([method], store, split, TableOptions(**options), device, keep_copies)
+    if not _is_rank_zero():
         return
     if predictions:
-        report.write_predictions(predicted, predictions)
-    (show_json if as_json else report.show_evaluation)(statistics.evaluate(predicted))
+        report.write_predictions(results, predictions)
+    (show_json if as_json else report.show_evaluation)(statistics.evaluate(results))
 
 
 @click.command()
-@click.argument("runs", type=PATH, nargs=2)
+@click.argument("runs", nargs=-1, required=True, type=click.Path(), metavar="[NAME=]RUN...")
 @shards_option
 @split_option
+@click.option("--format", "form", type=click.Choice(FORMATS), help="[default: text]")
 @json_option
+@click.option(
+    "--metrics",
+    callback=comma_separated,
+    help="The table's columns, such as srcc,emd.  [default: srcc,lcc,mae,accuracy]",
+)
+@keep_copies_option
+@table_options
 @device_option
 @with_torchrun
 def compare(
-    runs: tuple[Path, Path], shards: Location, split: tuple[str, ...], as_json: bool, device: str
+    runs: tuple[str, ...],
+    shards: Location,
+    split: tuple[str, ...],
+    form: str | None,
+    as_json: bool,
+    metrics: tuple[str, ...] | None,
+    keep_copies: bool,
+    device: str,
+    **options: Any,
 ) -> None:
-    """Say whether two RUNS differ by more than noise, on the same photos."""
+    """Compare runs and tables of predictions on the same photos, each against the first.
+
+    A RUN is anything that `train evaluate` takes. NAME is its name in the table.
+    """
     from foveal.runtime.terminal import show_json
     from foveal.shards import open_shards
-    from foveal.train.engine import distributed
     from foveal.train.evaluation import report, statistics
-    from foveal.train.evaluation.predictions import predict
+    from foveal.train.evaluation.methods import Method, results_of
+    from foveal.train.evaluation.metrics import TITLES
+    from foveal.train.evaluation.table import TableOptions
 
+    if as_json and form not in (None, "json"):
+        raise FovealError(f"--json contradicts --format {form}. Leave one of them out.")
+    for metric in metrics or ():
+        check_choice("metric", metric, TITLES)
+    methods = list(map(Method.parse, runs))
+    by_name = {method.name: method for method in methods}
+    for method in methods:
+        if by_name[method.name] != method:
+            raise FovealError(f"Two runs are named {method.name!r}. Give each its own name.")
     store = open_shards(shards)
-    first, second = (predict(run, store, split, device) for run in runs)
-    if distributed.is_rank_zero():
-        (show_json if as_json else report.show_comparison)(statistics.compare(first, second))
+    results = results_of(methods, store, split, TableOptions(**options), device, keep_copies)
+    if not _is_rank_zero():
+        return
+    result = statistics.compare([(m.name, one) for m, one in zip(methods, results, strict=True)])
+    if as_json or form == "json":
+        show_json(result)
+    else:
+        report.show_comparison(result, form or "text", metrics)
 
 
 COMMANDS = evaluate, compare

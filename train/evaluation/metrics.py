@@ -1,7 +1,12 @@
-"""Metrics and their bootstrap intervals. A metric that does not apply is None."""
+"""Metrics and their bootstrap intervals. A metric that does not apply is None.
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+A resample is a weight for each photo, the number of times it was drawn. So the predictions are
+sorted once, and many resamples are measured in one array operation.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -24,29 +29,56 @@ TITLES = {
     "emd": "EMD (r=2)",
     "emd_r1": "EMD (r=1)",
 }
-HIGHER_IS_BETTER = ("accuracy", "balanced_accuracy", "lcc", "srcc")
+ACCURACIES, CORRELATIONS = ("accuracy", "balanced_accuracy"), ("lcc", "srcc")
+HIGHER_IS_BETTER = ACCURACIES + CORRELATIONS
 RESAMPLES = 1000
 MIN_BOOTSTRAP_GROUPS = 5
+WEIGHTS_AT_ONCE = 2**17  # Small enough to stay in the processor's cache.
 COLLAPSED_SPREAD = 0.002  # As a share of the range that predictions can take.
 MIN_PHOTOS_FOR_COLLAPSE = 3
 
 
 def lcc(first: Floats, second: Floats) -> float | None:
     """Pearson's linear correlation coefficient, or None if either side is constant."""
-    if np.ptp(first) == 0 or np.ptp(second) == 0:
-        return None
-    return float(np.corrcoef(first, second)[0, 1])
+    return _correlation(first, second, "lcc")
 
 
 def srcc(first: Floats, second: Floats) -> float | None:
     """Spearman's rank correlation coefficient."""
-    return lcc(_ranks(first), _ranks(second))
+    return _correlation(first, second, "srcc")
 
 
-def _ranks(values: Floats) -> Floats:
-    """Ties share their mean rank."""
-    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(sizes) - (sizes - 1) / 2)[groups]
+def _correlation(first: Floats, second: Floats, name: str) -> float | None:
+    weights = np.ones((len(first), 1))
+    return _or_none(_correlations(_Sorted(first), _Sorted(second), weights)[name][0])
+
+
+class _Sorted:
+    """Values that are sorted once, and then ranked under any weights."""
+
+    def __init__(self, values: Floats) -> None:
+        self.centred, self._order = values - values.mean(dtype=float), np.argsort(values)
+        ordered = values[self._order]
+        self._first_tie = np.searchsorted(ordered, values, "left")
+        self._past_ties = np.searchsorted(ordered, values, "right")
+
+    def ranks(self, weights: Floats) -> Floats:
+        """(N, resamples) doubled ranks, with a mean of exactly 0. Ties share their mean rank."""
+        below = np.zeros((len(weights) + 1, weights.shape[1]))
+        np.cumsum(weights[self._order], axis=0, out=below[1:])
+        return below[self._first_tie] + below[self._past_ties] - below[-1]
+
+
+def _correlations(first: _Sorted, second: _Sorted, weights: Floats) -> dict[str, Floats]:
+    """LCC and SRCC under each column of `weights`. They are NaN where a side is constant."""
+    a, b = first.ranks(weights), second.ranks(weights)
+    ab, aa, bb = (np.einsum("nr,nr,nr->r", weights, *pair) for pair in ((a, b), (a, a), (b, b)))
+    x, y = first.centred, second.centred
+    mx, my, xy, xx, yy = np.stack([x, y, x * y, x * x, y * y]) @ weights / weights.sum(axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        linear = (xy - mx * my) / np.sqrt((xx - mx**2) * (yy - my**2))
+        values = np.where(aa * bb > 0, [linear, ab / np.sqrt(aa * bb)], np.nan)
+    return dict(zip(CORRELATIONS, values.clip(-1, 1), strict=True))
 
 
 def emd(first: Floats, second: Floats, r: int) -> Floats:
@@ -54,55 +86,95 @@ def emd(first: Floats, second: Floats, r: int) -> Floats:
     return (np.abs(np.cumsum(first - second, axis=1)) ** r).mean(axis=1) ** (1 / r)
 
 
-def _mean(values: Floats) -> float | None:
-    known = values[~np.isnan(values)]
-    return float(known.mean()) if len(known) else None
+def known_mean(values: Floats, weights: Floats) -> Floats:
+    """Weighted means along the last axis of `values`, over those that are not NaN."""
+    known = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return np.where(known, values, 0) @ weights / (known @ weights)
 
 
 @dataclass(frozen=True)
 class PhotoResults:
-    """Each photo's label and prediction. The EMDs are NaN for a photo with no histogram."""
+    """Each photo's label and prediction, and the `names` of the metrics that apply to them.
 
-    is_classifier: bool
+    The EMDs are NaN for a photo with no histogram, or no predicted distribution.
+    """
+
+    names: tuple[str, ...]
     is_high: Mask
     predicted_high: Mask
     actual: Floats
     predicted: Floats
+    probabilities: Floats  # (N, outputs), with no columns if only scores were predicted.
     emd_r2: Floats
     emd_r1: Floats
 
     @classmethod
-    def of(cls, task: Task, labels: Labels, probabilities: Floats) -> Self:
-        predicted, targets = task.scores(probabilities), task.targets(labels)
-        r2, r1 = (
-            np.where(labels.has_votes, emd(probabilities, targets, r), np.nan) for r in (2, 1)
-        )
-        is_high, predicted_high = task.is_high(labels), task.predicts_high(predicted)
-        return cls(task.is_classifier, is_high, predicted_high, labels.scores, predicted, r2, r1)
+    def of(
+        cls, task: Task | None, labels: Labels, probabilities: Floats, scores: Floats | None = None
+    ) -> Self:
+        """With no `task`, the `scores` are on another scale, and only correlations apply."""
+        if scores is None:
+            assert task
+            scores = task.scores(probabilities)
+        names: tuple[str, ...] = CORRELATIONS
+        is_high = predicted_high = np.zeros(len(labels), bool)
+        r2 = r1 = np.full(len(labels), np.nan)
+        if task:
+            names = ACCURACIES if task.is_classifier else tuple(TITLES)
+            is_high, predicted_high = task.is_high(labels), task.predicts_high(scores)
+        if task and probabilities.size:
+            targets = task.targets(labels)
+            r2, r1 = (
+                np.where(labels.has_votes, emd(probabilities, targets, r), np.nan) for r in (2, 1)
+            )
+        return cls(names, is_high, predicted_high, labels.scores, scores, probabilities, r2, r1)
 
     def __len__(self) -> int:
         return len(self.actual)
 
-    def metrics(self, rows: Rows | slice = slice(None)) -> Metrics:
-        """Every metric in TITLES, over these rows."""
-        values: Metrics = dict.fromkeys(TITLES)
-        is_high = self.is_high[rows]
-        correct = is_high == self.predicted_high[rows]
-        values["accuracy"] = float(correct.mean())
-        if is_high.any() and not is_high.all():
-            recalls = correct[is_high].mean(), correct[~is_high].mean()
-            values["balanced_accuracy"] = float(np.mean(recalls))
-        if self.is_classifier:
-            return values
-        actual, predicted = self.actual[rows], self.predicted[rows]
-        return values | {
-            "lcc": lcc(actual, predicted),
-            "srcc": srcc(actual, predicted),
-            "mae": float(np.abs(predicted - actual).mean()),
-            "rmse": float(np.sqrt(np.square(predicted - actual).mean())),
-            "emd": _mean(self.emd_r2[rows]),
-            "emd_r1": _mean(self.emd_r1[rows]),
+    def take(self, rows: Rows) -> Self:
+        arrays = (field.name for field in fields(self) if field.name != "names")
+        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+
+    def metrics(self, rows: Rows | None = None) -> Metrics:
+        """Every metric in TITLES, over these rows or over all."""
+        results = self if rows is None else self.take(rows)
+        return as_metrics(results.measure(np.ones((len(results), 1)))[:, 0])
+
+    def measure(self, weights: Floats) -> Floats:
+        """(N, resamples) weights -> (metrics, resamples) values, NaN where one does not apply."""
+        right, high, low, mae, mse, r2, r1 = known_mean(self._terms, weights)
+        values = {
+            "accuracy": right,
+            "balanced_accuracy": (high + low) / 2,
+            **_correlations(*self._sorted, weights),
+            "mae": mae,
+            "rmse": np.sqrt(mse),
+            "emd": r2,
+            "emd_r1": r1,
         }
+        return np.array([values[n] if n in self.names else right * np.nan for n in TITLES])
+
+    @cached_property
+    def _terms(self) -> Floats:
+        """(terms, N) values, whose means give every metric but the correlations."""
+        right, error = self.is_high == self.predicted_high, self.predicted - self.actual
+        recalls = (np.where(side, right, np.nan) for side in (self.is_high, ~self.is_high))
+        return np.stack([right, *recalls, abs(error), error**2, self.emd_r2, self.emd_r1])
+
+    @cached_property
+    def _sorted(self) -> tuple[_Sorted, _Sorted]:
+        return _Sorted(self.actual), _Sorted(self.predicted)
+
+
+def _or_none(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def as_metrics(values: Iterable[float]) -> Metrics:
+    """Values in the order of TITLES, by name."""
+    return dict(zip(TITLES, map(_or_none, values), strict=True))
 
 
 def constant_baseline(task: Task, labels: Labels, distribution: Floats) -> Metrics:
@@ -112,31 +184,40 @@ def constant_baseline(task: Task, labels: Labels, distribution: Floats) -> Metri
     return results.metrics() | {"accuracy": max(share, 1 - share), "lcc": None, "srcc": None}
 
 
-def mean_of(several: Iterable[Metrics]) -> Metrics:
-    """The mean of each metric, over the results that have it."""
-    table = np.array([[metrics[name] for name in TITLES] for metrics in several], float)
-    return dict(zip(TITLES, map(_mean, table.T), strict=True))
+def resamples(groups: ArrayLike) -> Iterator[Floats]:
+    """(N, some resamples) weights of photos drawn with replacement. Too few photos give none.
+
+    Photos that share one of `groups` are drawn together, since copies are not separate evidence.
+    """
+    names, members = np.unique(groups, return_inverse=True)
+    count, rng = len(names), np.random.default_rng(0)
+    step = max(1, WEIGHTS_AT_ONCE // max(1, len(members)))
+    for start in range(0, RESAMPLES, step) if count >= MIN_BOOTSTRAP_GROUPS else ():
+        draws = rng.choice(count, (min(step, RESAMPLES - start), count))
+        times = [np.bincount(draw, minlength=count) for draw in draws]
+        yield np.stack(times, axis=1, dtype=float)[members]
+
+
+def intervals_of(draws: Floats) -> Intervals:
+    """The 95% percentile interval of each metric, from its (metrics, resamples) values."""
+    intervals: Intervals = dict.fromkeys(TITLES)
+    for name, values in zip(TITLES, draws, strict=True):
+        if len(known := values[np.isfinite(values)]):
+            low, high = np.percentile(known, [2.5, 97.5])
+            intervals[name] = float(low), float(high)
+    return intervals
 
 
 def bootstrap(
     measure: Callable[[Rows], Metrics], rows: Rows, groups: ArrayLike | None = None
 ) -> Intervals:
-    """A 95% percentile interval for each metric, from `rows` drawn with replacement.
-
-    Rows that share one of `groups` are drawn together, since copies are not separate evidence.
-    """
-    intervals: Intervals = dict.fromkeys(TITLES)
-    names, members = np.unique(rows if groups is None else groups, return_inverse=True)
-    if (count := len(names)) < MIN_BOOTSTRAP_GROUPS:
-        return intervals
-    rng = np.random.default_rng(0)
-    repeats = (np.bincount(rng.choice(count, count), minlength=count) for _ in range(RESAMPLES))
-    draws = [measure(rows.repeat(times[members])) for times in repeats]
-    for name in TITLES:
-        if values := [value for draw in draws if (value := draw[name]) is not None]:
-            low, high = np.percentile(values, [2.5, 97.5])
-            intervals[name] = float(low), float(high)
-    return intervals
+    """Intervals for any function of rows. `PhotoResults.measure` is quicker for its own metrics."""
+    draws = [
+        measure(rows.repeat(times.astype(int)))
+        for weights in resamples(rows if groups is None else groups)
+        for times in weights.T
+    ]
+    return intervals_of(np.array([[draw[name] for draw in draws] for name in TITLES], float))
 
 
 def warn_of_collapse(task: Task, scores: Floats) -> None:

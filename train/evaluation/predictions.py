@@ -1,78 +1,51 @@
-"""A trained run's predictions for the photos of a store."""
+"""A trained run's predictions for the photos of a store, on any rating scale."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from foveal.runtime.devices import prepare
-from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.files import atomic_write
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize, summarize_names
-from foveal.shards.labels import Floats, Labels, Rows
+from foveal.shards.labels import Floats, Rows
 from foveal.shards.recipe import digest
-from foveal.shards.splits import SPLITS
 from foveal.shards.store import Store
-from foveal.train.builtin.rescale import card_for_store, stretch
-from foveal.train.data.feature_cache import with_shared_features
+from foveal.train.data.feature_cache import (
+    CachedFeatureLoader,
+    shared_folder,
+    with_shared_features,
+)
 from foveal.train.data.leaks import HELD_OUT, Leaks, copies_of_trained, copies_of_validation
 from foveal.train.data.loader import Loader
-from foveal.train.data.protocols import LEFT_OUT
 from foveal.train.data.run_data import RunData
-from foveal.train.data.task import Mask
 from foveal.train.engine import distributed
-from foveal.train.evaluation.metrics import (
-    Metrics,
-    PhotoResults,
-    constant_baseline,
-    warn_of_collapse,
-)
+from foveal.train.evaluation.metrics import PhotoResults, warn_of_collapse
+from foveal.train.evaluation.results import NoPhotos, Results, rows_in
+from foveal.train.models.base import Model
 from foveal.train.runs.card import Card
+from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
+from foveal.train.settings import Settings
+
+NEARLY_ALL = 0.9
 
 
-@dataclass(frozen=True)
-class Predictions:
-    """A run's (N, outputs) probabilities for the photos in `labels`.
-
-    `leaks` describes the held-out photos that are copies of training or validation photos.
-    """
+@dataclass(frozen=True, kw_only=True)
+class Predictions(Results):
+    """The results of one run. Unless `same_scale`, `card.task` does not apply to the labels."""
 
     card: Card
-    protocol: str
-    labels: Labels
-    probabilities: Floats
-    leaks: list[str]
-    trained_on: Mask  # Whether the run trained on each photo or a copy, whatever its split here.
-    builtin: str | None = None
 
     @property
-    def model(self) -> str:
-        return self.builtin or self.card.settings.model
-
-    @cached_property
     def outcomes(self) -> PhotoResults:
-        return PhotoResults.of(self.card.task, self.labels, self.probabilities)
+        return next(iter(self.repeats.values()))
 
-    def constant(self) -> Metrics:
-        """The metrics of always predicting the training set's mean."""
-        return constant_baseline(self.card.task, self.labels, np.array(self.card.mean_target))
-
-    def slices(self) -> dict[str, Rows]:
-        """The photos in each third of the scale. On AVA these are the FF-VEN paper's slices."""
-        scale = self.card.task.scale
-        if scale.kind == "binary":
-            return {}
-        edges = np.linspace(scale.ratings[0], scale.ratings[-1], 4)
-        thirds = np.digitize(self.labels.scores, edges[1:-1])
-        return {
-            f"[{low:.3g}, {high:.3g}{']' if third == 2 else ')'}": np.flatnonzero(thirds == third)
-            for third, (low, high) in enumerate(pairwise(edges))
-        }
+    @property
+    def probabilities(self) -> Floats:
+        return self.outcomes.probabilities
 
 
 def predict(
@@ -86,57 +59,113 @@ def predict(
 ) -> Predictions:
     """Predict the photos in `splits` with a run's folder, a checkpoint file or a built-in model.
 
-    Copies of its training photos are left out of val and test, unless `keep_copies` is set.
-    With `cache`, the predictions are kept in that file until the weights or photos change.
+    Copies of its training photos are left out of val and test, and out of every split of another
+    data set, unless `keep_copies` is set. With `cache`, the predictions are kept in that file until
+    the weights or photos change.
     """
-    for split in splits:
-        check_choice("split", split, (*SPLITS, "all"))
-    checkpoint = load_run(run)
-    card = card_for_store(checkpoint.card, store) if checkpoint.builtin else checkpoint.card
-    card.check_fits(store)
-    settings = card.settings
-    if settings.protocol == "all":  # It held nothing out, so this store's own splits apply.
-        settings = replace(settings, protocol="store")
-    data = RunData.of(store, card.views, settings)
-    rows = data.rows((*SPLITS, LEFT_OUT) if "all" in splits else splits, card.task)
-    if not len(rows):
-        raise FovealError(
-            f"{store.folder} has no photo to evaluate in the split {', '.join(splits)}. "
-            "Choose another --split, such as all."
+    return Predictor(store, device_name, keep_copies).predict(run, splits, cache)
+
+
+class Predictor:
+    """Predicts one store's photos with one run after another, loading a backbone only once."""
+
+    def __init__(self, store: Store, device_name: str, keep_copies: bool) -> None:
+        self.store, self._keep_copies = store, keep_copies
+        self._device = distributed.rank_device(device_name)
+        self._loaded: tuple[object, Model] | None = None
+
+    def is_own_data(self, checkpoint: Checkpoint) -> bool:
+        """Whether this is the data set that the run was made on, even if relabelled or grown."""
+        card, manifest = checkpoint.card, self.store.manifest
+        digests = set(self.store.reader([]).digests)
+        trained = digests.intersection(checkpoint.trained_on)
+        held_out = digests.intersection(checkpoint.cleared)
+        if checkpoint.cleared and not held_out:  # Any others are those of its --init.
+            return False
+        is_alike = (card.dataset, card.task.scale) == (manifest.dataset, manifest.scale)
+        has_its_photos = is_alike and 2 * len(trained) >= card.photos["train"]
+        return has_its_photos or len(trained | held_out) >= NEARLY_ALL * len(digests)
+
+    def predict(self, run: Path, splits: Sequence[str], cache: Path | None = None) -> Predictions:
+        checkpoint = load_run(run)
+        card, scale = checkpoint.card, self.store.manifest.scale
+        card.check_fits(self.store)
+        task = card.task if card.task.scale == scale else None
+        is_own = self.is_own_data(checkpoint)
+        # A run's protocol belongs to its own data, and one that held nothing out tests nothing.
+        settings = card.settings if is_own and card.settings.protocol != "all" else Settings()
+        if not task:
+            settings = replace(settings, max_variance=None)
+        data = RunData.of(self.store, card.views, settings)
+        rows = rows_in(data, splits, task)
+
+        known = copies_of_trained(data, rows, checkpoint.trained_on, checkpoint.cleared)
+        leaks = {r: n for r, n in known.items() if not is_own or data.labels.splits[r] in HELD_OUT}
+        all_leaks = (copies_of_validation(data, rows) if is_own else {}) | leaks
+        if leaks and not self._keep_copies and (not is_own or set(splits) <= set(HELD_OUT)):
+            rows = _without_leaks(run, rows, leaks)
+        if counted := [all_leaks[row] for row in rows.tolist() if row in all_leaks]:
+            warn(
+                f"{run} trained or validated on copies of held-out photos, which inflates the "
+                f"results. It affects {len(counted):,}: {summarize_names(counted, 10)}."
+            )
+
+        probabilities = self._cached_probabilities(checkpoint, data, rows, cache)
+        labels, scores = data.labels.take(rows), card.task.scores(probabilities)
+        warn_of_collapse(card.task, scores)
+        return Predictions(
+            card=card,
+            model=checkpoint.builtin or card.settings.model,
+            protocol=data.protocol,
+            scale=scale,
+            labels=labels,
+            repeats={run.name: PhotoResults.of(task, labels, probabilities, scores)},
+            output_names=card.task.output_names,
+            task=task,
+            mean_target=card.mean_target,
+            trained_on=np.isin(rows, list(known)),
+            leaks=list(all_leaks.values()),
         )
-    known = copies_of_trained(data, rows, checkpoint.trained_on, checkpoint.cleared)
-    leaks = {row: name for row, name in known.items() if data.labels.splits[row] in HELD_OUT}
-    all_leaks = copies_of_validation(data, rows) | leaks
-    if leaks and not keep_copies and set(splits) <= set(HELD_OUT):
-        rows = _without_leaks(run, rows, leaks)
-    if counted := [all_leaks[row] for row in rows.tolist() if row in all_leaks]:
-        warn(
-            f"{run} trained or validated on copies of held-out photos, which inflates the "
-            f"results. It affects {len(counted):,}: {summarize_names(counted, 10)}."
-        )
-    device = distributed.rank_device(device_name)
-    prepare(device)
-    key = digest([checkpoint.digest(), data.digests(rows)]) if cache else ""
-    cached = np.load(cache) if cache and cache.exists() else {}
-    if key in cached:
-        probabilities = cached[key]
-    else:
-        loader = Loader(checkpoint.model(device), data.reader, device)
-        probabilities = with_shared_features(loader, store, rows).predict(rows)
-        if cache:
-            with atomic_write(cache) as file:
-                np.savez(file, allow_pickle=False, **{key: probabilities})
-    if checkpoint.builtin:
-        probabilities = stretch(probabilities, checkpoint.card.task.scale, card.task.scale)
-    warn_of_collapse(card.task, card.task.scores(probabilities))
-    seen = np.isin(rows, list(known))
-    labels, copies = data.labels.take(rows), list(all_leaks.values())
-    return Predictions(card, data.protocol, labels, probabilities, copies, seen, checkpoint.builtin)
+
+    def _cached_probabilities(
+        self, checkpoint: Checkpoint, data: RunData, rows: Rows, cache: Path | None
+    ) -> Floats:
+        if not cache:
+            return self._probabilities(checkpoint, data, rows)
+        key = digest([checkpoint.digest(), data.digests(rows)])
+        if cache.exists() and key in (cached := np.load(cache)):
+            return cached[key]
+        probabilities = self._probabilities(checkpoint, data, rows)
+        with atomic_write(cache) as file:
+            np.savez(file, allow_pickle=False, **{key: probabilities})
+        return probabilities
+
+    def _probabilities(self, checkpoint: Checkpoint, data: RunData, rows: Rows) -> Floats:
+        prepare(self._device)
+        loader = Loader(model := self._model(checkpoint), data.reader, self._device)
+        if model.backbone_is_pretrained:  # So the next fold or seed will want the same features.
+            return CachedFeatureLoader(loader, rows, shared_folder(model, self.store)).predict(rows)
+        return with_shared_features(loader, self.store, rows).predict(rows)
+
+    def _model(self, checkpoint: Checkpoint) -> Model:
+        """The checkpoint's model. Another fold or seed of the last one only replaces weights."""
+        card, weights = checkpoint.card, checkpoint.weights
+        settings = replace(card.settings, seed=0, fold=None, threshold=None)
+        kind = settings, card.pretrained, {name: tensor.shape for name, tensor in weights.items()}
+        if self._loaded and self._loaded[0] == kind:
+            model = self._loaded[1]
+            if weights.keys() <= (state := model.state_dict()).keys():
+                model.load_weights(state | weights)
+                model.to_device(self._device)
+                return model
+        self._loaded = None  # Free its memory first.
+        self._loaded = kind, checkpoint.model(self._device)
+        return self._loaded[1]
 
 
 def _without_leaks(run: Path, rows: Rows, leaks: Leaks) -> Rows:
     if len(leaks) == len(rows):
-        raise FovealError(
+        raise NoPhotos(
             f"{run} trained on a copy of every photo in this split, so none is left to evaluate. "
             "Evaluate it on other photos or, to count them anyway, add --keep-copies."
         )

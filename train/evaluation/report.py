@@ -1,73 +1,132 @@
-"""Prints evaluations as tables, and writes predictions as CSV."""
+"""Prints evaluations and comparisons as tables, and writes predictions as CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from foveal.runtime.files import write_csv
 from foveal.runtime.terminal import show, show_table
 from foveal.runtime.text import pluralize
+from foveal.train.evaluation import markup
+from foveal.train.evaluation.markup import figure, number, span
 from foveal.train.evaluation.metrics import TITLES
-from foveal.train.evaluation.predictions import Predictions
+from foveal.train.evaluation.results import Results
+from foveal.train.evaluation.statistics import TOO_FEW, WITHIN_NOISE, Report
+
+# A comparison shows the first few of these that apply, since all would not fit a page.
+HEADLINE, HEADLINE_COUNT = ("srcc", "lcc", "mae", "accuracy", "balanced_accuracy"), 4
+REAL_MARK = " *"
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.3f}"
-
-
-def _interval(interval: Sequence[float] | None) -> str:
-    return "-" if interval is None else " to ".join(map(_number, interval))
-
-
-def show_evaluation(result: dict[str, Any]) -> None:
+def show_evaluation(result: Report) -> None:
     """Print the result of `statistics.evaluate`."""
-    show(
-        f"{result['model']} on {pluralize(result['n'], 'photo')} ({', '.join(result['splits'])}), "
-        f"of which it trained on {result['trained_on']:,}."
-    )
-    show(f"High is {result['high']}. Splits: {result['protocol']}.")
+    seen = "" if (count := result["trained_on"]) is None else f", of which it trained on {count:,}"
+    photos = f"{pluralize(result['n'], 'photo')} ({', '.join(result['splits'])})"
+    show(f"{result['model']} on {photos}{seen}.")
+    if missing := result["missing"]:
+        show(f"It has no prediction for {pluralize(len(missing), 'more photo')}.")
+    high = f"High is {result['high']}."
+    if not result["same_scale"]:
+        high = "It predicts on another scale than the labels, so only LCC and SRCC apply."
+    show(f"{high} Splits: {result['protocol']}.")
+    if repeats := result["repeats"]:
+        show(f"Each value is the mean of {len(repeats)} runs, ± their standard deviation.")
     names = [name for name in TITLES if result[name] is not None]
-    intervals, constant = result["intervals"], result["constant"]
+    intervals, constant, sd = result["intervals"], result["constant"], result["sd"]
     rows = (
-        [TITLES[n], _number(result[n]), _interval(intervals[n]), _number(constant[n])]
+        [TITLES[n], figure(result[n], sd[n], None), span(intervals[n]), number(constant[n])]
         for n in names
     )
     show_table(["metric", "value", "95% interval", "constant answer"], rows)
-    if not any(intervals.values()):
+    if not names:
+        show("No correlation can be measured, as the predictions or the labels are all the same.")
+    elif not any(intervals.values()):
         show("Too few distinct photos for intervals. Try --split val,test, or rate more photos.")
     if slices := result["slices"]:
         show("")
         counts = ["Photos", *(part["n"] for part in slices.values())]
-        rows = ([TITLES[n], *(_number(part[n]) for part in slices.values())] for n in names)
+        rows = ([TITLES[n], *(number(part[n]) for part in slices.values())] for n in names)
         show_table(["mean score", *slices], [counts, *rows])
 
 
-def show_comparison(result: dict[str, Any]) -> None:
-    """Print the result of `statistics.compare`."""
-    first, second = result["trained_on"]
-    show(
-        f"On the same {pluralize(result['n'], 'photo')}, of which the first trained on {first:,} "
-        f"and the second on {second:,}. The interval ignores variation between seeds."
-    )
-    keys = "first", "second", "difference"
-    rows = (
-        [TITLES[name], *(_number(row[k]) for k in keys), _interval(row["interval"]), row["verdict"]]
-        for name, row in result["metrics"].items()
-    )
-    show_table(["metric", *keys, "95% interval", "verdict"], rows)
+def show_comparison(result: Report, form: str, metrics: Sequence[str] | None = None) -> None:
+    """Print the result of `statistics.compare` as "text", "markdown" or "latex"."""
+    runs = result["runs"]
+    if not metrics:
+        metrics = [n for n in HEADLINE if any(run[n] is not None for run in runs)][:HEADLINE_COUNT]
+    header = ["Method", *(TITLES[name] for name in metrics)]
+    values = [
+        [run["name"], *(figure(run[n], run["sd"][n], run["intervals"][n]) for n in metrics)]
+        for run in runs
+    ]
+    differences = [
+        [
+            f"{pair['second']} minus {pair['first']}",
+            *(_gain(pair["metrics"].get(name)) for name in metrics),
+        ]
+        for pair in result["pairs"][: len(runs) - 1]
+    ]
+    notes = list(_notes(result))
+    if form == "latex":
+        print(markup.latex_table(header, values, differences), end="")
+        for note in notes:
+            show(f"% {note}")
+    elif form == "markdown":
+        rows = [list(map(markup.escape_markdown, row)) for row in values + differences]
+        print(markup.markdown_table(header, rows))
+        print("\n".join(map(markup.escape_markdown, notes)))
+    else:
+        show_table(header, values + differences)
+        for note in "", *notes:
+            show(note)
 
 
-def write_predictions(predictions: Predictions, path: Path) -> None:
-    """Write each photo's label, prediction and probabilities to a CSV file."""
-    task, labels, outcomes = predictions.card.task, predictions.labels, predictions.outcomes
-    columns: dict[str, list[Any]] = {
-        "id": labels.ids,
-        "split": labels.splits,
-        "actual": outcomes.actual.round(6).tolist(),
-        "predicted": outcomes.predicted.round(6).tolist(),
-        "actual_high": outcomes.is_high.astype(int).tolist(),
-        "predicted_high": outcomes.predicted_high.astype(int).tolist(),
-    }
-    for name, probabilities in zip(task.output_names, predictions.probabilities.T, strict=True):
-        columns[f"p_{name}"] = probabilities.round(6).tolist()
-    write_csv(path, [list(columns), *zip(*columns.values(), strict=True)])
+def _gain(row: Report | None) -> str:
+    """Second minus first, so that each method is measured against the first one."""
+    if not row:
+        return "-"
+    interval = row["interval"] and [-edge for edge in reversed(row["interval"])]
+    is_real = row["verdict"] not in (TOO_FEW, WITHIN_NOISE)
+    return figure(-row["difference"], None, interval) + REAL_MARK * is_real
+
+
+def _notes(result: Report) -> Iterator[str]:
+    runs = result["runs"]
+    yield f"On the same {pluralize(result['n'], 'photo')}, with 95% intervals over photos."
+    verdicts = {row["verdict"] for pair in result["pairs"] for row in pair["metrics"].values()}
+    if verdicts == {TOO_FEW}:
+        yield f"There are {TOO_FEW} whether a difference is real."
+    elif verdicts:
+        yield (
+            f"A difference marked{REAL_MARK} is real, and the others are {WITHIN_NOISE}. "
+            "That ignores variation between seeds."
+        )
+    if any(run["repeats"] for run in runs):
+        yield "A value with ± is the mean of several runs, with their standard deviation."
+    for run in runs:
+        if run["trained_on"]:
+            yield f"{run['name']} trained on {run['trained_on']:,} of these photos."
+        if run["missing"]:
+            yield f"{run['name']} has no prediction for {pluralize(len(run['missing']), 'photo')}."
+    if len(rules := {run["high"] for run in runs if run["high"]}) > 1:
+        yield f"The methods differ in what is high: {', or '.join(sorted(rules))}."
+
+
+def write_predictions(results: Results, path: Path) -> None:
+    """Write each photo's label, prediction and probabilities to a CSV file, for each repeat."""
+    labels, rows = results.labels, list[Sequence[object]]()
+    for run, outcomes in results.repeats.items():
+        columns: dict[str, list[Any]] = {
+            "id": labels.ids,
+            "split": labels.splits,
+            "actual": outcomes.actual.round(6).tolist(),
+            "predicted": outcomes.predicted.round(6).tolist(),
+        }
+        for name, flags in ("actual", outcomes.is_high), ("predicted", outcomes.predicted_high):
+            columns[f"{name}_high"] = [int(flag) if results.task else None for flag in flags]
+        for name, shares in zip(results.output_names, outcomes.probabilities.T, strict=True):
+            columns[f"p_{name}"] = shares.round(6).tolist()
+        if len(results.repeats) > 1:
+            columns["run"] = [run] * len(labels)
+        rows += zip(*columns.values(), strict=True)
+    write_csv(path, [list(columns), *rows])

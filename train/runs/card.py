@@ -10,7 +10,6 @@ from foveal.train.data.task import Task
 from foveal.train.engine.phases import PhasePlan
 from foveal.train.runs.migration import from_version_1
 from foveal.train.runs.recipe_check import check_recipe
-from foveal.train.runs.scale_check import check_scale
 from foveal.train.settings import Settings
 
 
@@ -51,6 +50,5 @@ class Card:
         return cls(**{**fields, **parsed, "task": task})
 
     def check_fits(self, store: Store) -> None:
-        """Refuse a store whose rating scale or recipe differs from the run's."""
-        check_scale(self.task.scale, store)
+        """Refuse a store whose recipe differs from the run's."""
         check_recipe(self.recipe, self.views, store)

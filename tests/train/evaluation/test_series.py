@@ -1,0 +1,140 @@
+"""Folds and seeds, on their own data set and on another."""
+
+import csv
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from foveal.runtime.errors import FovealError
+from foveal.shards import open_shards
+from foveal.shards.labels import Scale
+from foveal.train.evaluation.predictions import predict
+from foveal.train.runs import launch_series
+from foveal.train.runs.launch import train
+from foveal.train.runs.launch_series import train_series
+from foveal.train.runs.lookup import load_run
+from foveal.train.settings import Settings
+from tests.samples import times
+from tests.train.evaluation.conftest import invoke, json_of
+
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_models")]
+
+TOY = Settings("colour", batch_size=4)
+NEED_ONE_SCALE = "accuracy", "balanced_accuracy", "mae", "rmse", "emd", "emd_r1"
+
+
+@pytest.fixture(scope="module")
+def folds(scenes, tmp_path_factory, toy_models):
+    folder = tmp_path_factory.mktemp("folds")
+    train_series(scenes, TOY, folder, folds=2, seeds=[0, 1], device="cpu")
+    return folder
+
+
+def test_folds_are_pooled_by_photo_and_seeds_are_averaged_by_metric(scenes, folds):
+    srccs = []
+    for seed in 0, 1:
+        parts = [predict(run, scenes, ["test"]).outcomes for run in folds.glob(f"seed{seed}-*")]
+        pooled = np.hstack([[part.actual, part.predicted] for part in parts])
+        srccs.append(stats.spearmanr(*pooled)[0])
+    result = json_of(scenes, "evaluate", folds)
+    assert (result["n"], result["trained_on"]) == (60, 0)
+    assert result["protocol"] == "2 folds, pooled, seed 0"
+    assert result["srcc"] == pytest.approx(np.mean(srccs))
+    assert result["sd"]["srcc"] == pytest.approx(np.std(srccs, ddof=1)) and srccs[0] != srccs[1]
+    assert json_of(scenes, "evaluate", folds, "--split=all") == result
+    assert (
+        "--split test or all" in invoke(scenes, "evaluate", folds, "--split=val", ok=False).stderr
+    )
+    with pytest.raises(FovealError, match=r"such as .*seed0-fold1of2"):
+        load_run(folds)
+
+
+def test_another_data_set_keeps_its_splits_and_gets_only_correlations(store, folds):
+    run = folds / "seed0-fold1of2"
+    result, found = json_of(store, "evaluate", run), predict(run, store, ["test"])
+    assert found.labels.ids == [sample["id"] for sample in store.samples([], "test")]
+    assert result["lcc"] == pytest.approx(
+        stats.pearsonr(found.labels.scores, found.probabilities @ range(1, 8))[0]
+    )
+    assert not result["same_scale"] and result["srcc"] > 0
+    assert {part[name] for part in (result, result["constant"]) for name in NEED_ONE_SCALE} == {
+        None
+    }
+    assert "only LCC and SRCC apply" in invoke(store, "evaluate", run).stdout
+
+
+def test_each_fold_is_a_repeat_on_another_data_set_without_its_training_photos(store, folds):
+    result = json_of(store, "evaluate", folds, "--split=all")
+    assert "0.jpg" in [name.split()[0] for name in result["also_in_training"]]
+    assert (result["n"], result["trained_on"]) == (20 - len(result["also_in_training"]), 0)
+    kept = json_of(store, "evaluate", folds, "--split=all", "--keep-copies")
+    each = [predict(run, store, ["all"], keep_copies=True) for run in folds.glob("seed*")]
+    assert (kept["n"], len(kept["repeats"])) == (20, 4) and kept["trained_on"]
+    assert kept["lcc"] == pytest.approx(np.mean([one.outcomes.metrics()["lcc"] for one in each]))
+
+
+def test_a_runs_fold_still_applies_to_its_own_photos_with_other_labels(scenes, folds, tmp_path):
+    copy, labels = open_shards(shutil.copytree(scenes.folder, tmp_path / "s")), scenes.labels()
+    manifest = replace(copy.manifest, scale=Scale("score", (0.0, 50.0, 100.0)))
+    relabelled = replace(labels, scores=labels.scores * 10, votes=np.zeros((60, 3)))
+    replace(copy, manifest=manifest).save(relabelled)
+    own, other = (json_of(store, "evaluate", folds) for store in (scenes, copy))
+    assert (other["n"], other["srcc"], other["mae"]) == (60, pytest.approx(own["srcc"]), None)
+
+
+def test_a_classifier_is_ranked_on_another_scale_and_its_file_reads_back(scenes, store, tmp_path):
+    run, file = tmp_path / "run", tmp_path / "p.csv"
+    train(scenes, replace(TOY, model="colour-classifier", threshold=3), run, device="cpu")
+    own, other = (
+        json_of(scenes, "evaluate", run, "--predictions", file),
+        json_of(store, "evaluate", run),
+    )
+    assert own["srcc"] is other["accuracy"] is None and other["srcc"] > 0
+    again = json_of(scenes, "evaluate", file)
+    assert (again["balanced_accuracy"], again["srcc"]) == (own["balanced_accuracy"], None)
+
+
+@pytest.mark.parametrize("name", [".", "seed1-fold2of2"])
+def test_a_file_of_predictions_gives_the_figures_of_its_run(scenes, folds, name, tmp_path):
+    file = tmp_path / "p.csv"
+    first = json_of(scenes, "evaluate", folds / name, "--predictions", file)
+    second = json_of(scenes, "evaluate", file)
+    for key in "n", "srcc", "lcc", "sd", *NEED_ONE_SCALE:
+        assert second[key] == pytest.approx(first[key], abs=1e-5)
+    with file.open() as rows:
+        assert len(list(csv.DictReader(rows))) == first["n"] * max(1, len(first["repeats"]))
+    assert json_of(scenes, "compare", folds / name, file)["n"] == first["n"]
+
+
+def test_a_series_resumes_and_is_never_pooled_half_replaced(scenes, folds, tmp_path, monkeypatch):
+    folder, other = shutil.copytree(folds, tmp_path / "cv"), replace(TOY, batch_size=8)
+    before = times(folder)
+
+    def launch(settings, **options):
+        train_series(scenes, settings, folder, **{"folds": 2, "seeds": [0, 1]} | options)
+
+    launch(TOY)
+    with pytest.raises(FovealError, match=r"--batch-size 4.*--overwrite"):
+        launch(other, seeds=[2, 0, 1])
+    with pytest.raises(FovealError, match="other folds or seeds"):
+        launch(TOY, folds=3)
+    assert {n: t for n, t in times(folder).items() if ".lock" not in n}.items() <= before.items()
+
+    def stop_at_second_fold(store, settings, *args, **options):
+        if settings.fold == "2/2":
+            raise KeyboardInterrupt
+        return train(store, settings, *args, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(launch_series, "train", stop_at_second_fold)
+        launch(other, seeds=[0], overwrite=True)
+    assert "is unfinished" in invoke(scenes, "evaluate", folder, ok=False).stderr
+    best = folder / "seed0-fold1of2/best.pt"
+    replaced = best.stat().st_mtime_ns
+    launch(other, seeds=[0], overwrite=True)
+    assert best.stat().st_mtime_ns == replaced
+    assert load_run(folder / "seed0-fold2of2").card.settings.batch_size == 8
+    assert json_of(scenes, "evaluate", folder)["repeats"] == {}

@@ -1,0 +1,88 @@
+"""What an argument of `evaluate` or `compare` names: a run, a series of runs or a table."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from foveal.runtime.errors import FovealError
+from foveal.runtime.storage import locate, on_disk
+from foveal.shards.store import Store
+from foveal.train.evaluation.results import Results
+from foveal.train.evaluation.table import TableOptions, read_predictions
+from foveal.train.runs.series import read_series
+
+TABLE_SUFFIXES = (
+    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"),
+    *(".xlsx", ".xlsm", ".xls", ".ods"),
+)
+
+
+@dataclass(frozen=True)
+class Method:
+    """`NAME=PATH:COLUMN`, of which only the path is needed, and only a table takes a column."""
+
+    name: str
+    path: Path
+    column: str | None
+
+    @classmethod
+    def parse(cls, text: str, *, may_have_name: bool = True) -> Self:
+        """A path that exists is taken whole, since runs are often named like `lr=0.1`."""
+        name, _, rest = text.partition("=")
+        path, column = _split_column(text)
+        if not (may_have_name and name and rest) or os.path.lexists(path):
+            return cls(text, on_disk(locate(path)), column)
+        path, column = _split_column(rest)
+        home = os.path.expanduser(path)  # noqa: PTH111 - Path would break a URL
+        return cls(name, on_disk(locate(home)), column)
+
+    @property
+    def is_table(self) -> bool:
+        return self.path.suffix.lower() in TABLE_SUFFIXES and not self.path.is_dir()
+
+
+def _split_column(text: str) -> tuple[str, str | None]:
+    path, _, column = text.rpartition(":")
+    has_column = path.lower().endswith(TABLE_SUFFIXES) and not os.path.lexists(text)
+    return (path, column) if has_column else (text, None)
+
+
+def results_of(
+    methods: Sequence[Method],
+    store: Store,
+    splits: Sequence[str],
+    options: TableOptions,
+    device: str = "auto",
+    keep_copies: bool = False,
+) -> list[Results]:
+    """Each method's predictions. Tables are read, and runs checked, before any model runs."""
+    found = {
+        method: read_predictions(method.path, method.column, store, splits, options)
+        for method in methods
+        if method.is_table
+    }
+    if runs := [method for method in methods if method not in found]:
+        # Only here, so that tables do not wait for torch.
+        from foveal.train.evaluation.pooling import predict_series
+        from foveal.train.evaluation.predictions import Predictor
+        from foveal.train.runs.lookup import load_run
+
+        series = {method: read_series(method.path) for method in runs}
+        for method, one in series.items():
+            if one and one.pending:
+                raise FovealError(
+                    f"{method.path} is unfinished, as {one.pending[0]} is still to be trained. "
+                    "Repeat its train run command to finish it."
+                )
+            if len(runs) > 1:
+                load_run(one.folders(method.path)[0] if one else method.path).card.check_fits(store)
+        predictor = Predictor(store, device, keep_copies)
+        for method, one in series.items():
+            found[method] = (
+                predict_series(method.path, one, predictor, splits)
+                if one
+                else predictor.predict(method.path, splits)
+            )
+    return [found[method] for method in methods]

@@ -1,0 +1,72 @@
+"""The results of a series: its folds pooled photo by photo, and its seeds kept as repeats."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from foveal.runtime.errors import FovealError
+from foveal.shards.labels import Labels
+from foveal.shards.store import Store
+from foveal.train.evaluation.metrics import PhotoResults
+from foveal.train.evaluation.predictions import Predictions, Predictor
+from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task
+from foveal.train.runs.lookup import load_run
+from foveal.train.runs.series import Series
+
+
+def predict_series(
+    folder: Path, series: Series, predictor: Predictor, splits: Sequence[str]
+) -> Results:
+    """On its own data, a fold predicts the photos that it held out. Otherwise it is a repeat."""
+    runs = series.folders(folder)
+    if not (series.folds and predictor.is_own_data(load_run(runs[0]))):
+        return as_repeats({run.name: predictor.predict(run, splits) for run in runs})
+    if not set(splits) <= {"test", "all"}:
+        raise FovealError(
+            f"The folds in {folder} test on every photo, so give --split test or all. "
+            f"For other splits, evaluate one fold, such as {runs[0]}."
+        )
+    seeds = {}
+    for seed in series.seeds:
+        folds = []
+        for run in series.folders(folder, seed):
+            with suppress(NoPhotos):  # A fold of a small data set can be empty.
+                folds.append(predictor.predict(run, ["test"]))
+        seeds[f"seed{seed}"] = _pool(folder, folds, series, predictor.store)
+    return as_repeats(seeds)
+
+
+def _pool(folder: Path, folds: Sequence[Predictions], series: Series, store: Store) -> Results:
+    """One prediction for each photo, from the fold that did not train on it."""
+    if not folds:
+        raise NoPhotos(f"The runs in {folder} trained on every photo in {store.folder}.")
+    first, parts = folds[0], [fold.labels for fold in folds]
+    labels = Labels(
+        [photo for part in parts for photo in part.ids],
+        [split for part in parts for split in part.splits],
+        np.concatenate([part.scores for part in parts]),
+        np.concatenate([part.votes for part in parts]),
+        [group for part in parts for group in part.groups],
+    )
+    if len(set(labels.ids)) < len(labels):
+        raise FovealError(f"The folds in {folder} overlap. Train them again, with --overwrite.")
+    task = first.task
+    if task and any(fold.task != task for fold in folds):  # Each took its own photos' median.
+        task, _ = default_task(store, is_classifier=task.is_classifier)
+    probabilities = np.concatenate([fold.probabilities for fold in folds])
+    scores = first.card.task.scores(probabilities)
+    return replace(
+        first,
+        protocol=first.protocol.replace(
+            f"fold {first.card.settings.fold}", f"{series.folds} folds, pooled"
+        ),
+        labels=labels,
+        repeats={"": PhotoResults.of(task, labels, probabilities, scores)},
+        task=task,
+        mean_target=np.mean([fold.mean_target for fold in folds], axis=0).tolist(),
+        trained_on=np.concatenate([f.trained_on for f in folds if f.trained_on is not None]),
+        leaks=[leak for fold in folds for leak in fold.leaks],
+    )
