@@ -4,10 +4,10 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
-from foveal.runtime.files import atomic_write, inside
+from foveal.runtime.files import inside
 from foveal.runtime.terminal import say
 from foveal.train.engine import distributed
-from foveal.train.evaluation.metrics import TITLES
+from foveal.train.runs.curves import plot_curves
 from foveal.train.runs.directory import CURVES, LOG
 from foveal.train.runs.state import Epoch, TrainState
 
@@ -45,24 +45,3 @@ class Logger:
     def close(self) -> None:
         if self._writer:
             self._writer.close()
-
-
-def plot_curves(state: TrainState, metric: str, path: Path) -> None:
-    """Plot the losses and the validation metric of each epoch."""
-    from matplotlib.figure import Figure
-
-    epochs = state.epochs
-    steps = [epoch.step for epoch in epochs]
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
-    losses, quality = figure.subplots(1, 2)
-    losses.plot(steps, [epoch.train_loss for epoch in epochs], ".-", label="training")
-    losses.plot(steps, [epoch.val_loss for epoch in epochs], ".-", label="validation")
-    losses.set(xlabel="step", title="Loss")
-    losses.legend()
-    quality.plot(steps, [epoch.val[metric] for epoch in epochs], ".-", color="C1")
-    quality.set(xlabel="step", title=f"Validation {TITLES[metric]}")
-    if state.best is not None:
-        quality.axvline(steps[state.best], color="grey", linestyle=":", label=" best checkpoint")
-        quality.legend()
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png", dpi=110)
