@@ -100,6 +100,13 @@ def test_thumbnails_are_upright_and_the_page_holds_nothing_private(photos):
     assert "no thumbnail for 1 photo" in page and ">missing<" in page
 
 
+@pytest.mark.parametrize(("thumbnails", "size"), [([], (256, 192)), ([240], (240, 180))])
+def test_a_heic_gives_its_own_small_copy_if_it_has_one(photos, thumbnails, size):
+    heif = pytest.importorskip("pillow_heif")
+    heif.from_pillow(picture(0, (320, 240))).save("a.heic", thumbnails=thumbnails)
+    assert Image.open(io.BytesIO(*jpegs(page_of(["a.heic,5"])))).size == size
+
+
 def test_samples_come_from_the_first_tars_and_a_lost_tar_is_reported(photos, monkeypatch):
     monkeypatch.setattr(gallery, "MAX_SAMPLES_TO_READ", 3)
     members = {f"{key}.jpg": Path(f"library/{key}.jpg").read_bytes() for key in (0, 1)}

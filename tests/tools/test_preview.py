@@ -60,7 +60,7 @@ def test_a_page_of_shards_and_a_run_fits_a_phone_and_a_desktop(store, trained, t
         assert page["views"] == ["photo", "resized"] * 2
         assert len(page["points"]) == 4
         assert all(0 < place < 100 for point in page["points"] for place in point)
-        assert np.ptp(page["points"]) > 40
+        assert np.ptp(page["points"], axis=0)[0] > 80
     result = evaluate(predict(trained("dinov2"), store, ["test"], "cpu"))
     for figure in result["rmse"], result["constant"]["rmse"]:
         assert f"{figure:.3f}" in page["text"]

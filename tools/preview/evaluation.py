@@ -19,6 +19,7 @@ from foveal.train.evaluation.statistics import evaluate
 EXAMPLES = 6
 MAX_POINTS = 2000
 MARGIN = 0.05  # Around the points, as a share of their range.
+MIN_RANGE = 0.1  # So that rounding noise does not fill an axis.
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,9 @@ class Axis:
     high: float
 
     @classmethod
-    def around(cls, *values: Floats) -> Self:
-        every = np.concatenate(values)
-        margin = MARGIN * (np.ptp(every) or 1)
-        return cls(every.min() - margin, every.max() + margin)
+    def around(cls, values: Floats) -> Self:
+        margin = MARGIN * max(np.ptp(values), MIN_RANGE)
+        return cls(values.min() - margin, values.max() + margin)
 
     def position(self, value: float) -> float:
         return round(float(100 * (value - self.low) / (self.high - self.low)), 2)
@@ -56,7 +56,7 @@ class Axis:
 
 
 class Scatter:
-    """Predicted against real scores. If they are on `one_scale`, so are the axes."""
+    """Predicted against real scores. Each axis fits its points."""
 
     def __init__(
         self, names: list[str], actual: Floats, predicted: Floats, one_scale: bool
@@ -65,8 +65,12 @@ class Scatter:
         self.names, self.one_scale = names[:MAX_POINTS], one_scale
         self.actual, self.predicted = actual[:MAX_POINTS], predicted[:MAX_POINTS]
         self.x, self.y = Axis.around(self.actual), Axis.around(self.predicted)
-        if one_scale:
-            self.x = self.y = Axis.around(self.actual, self.predicted)
+
+    def diagonal(self) -> list[tuple[float, float]]:
+        """The ends of the line where predicted equals real, if the plot has such a line."""
+        low, high = max(self.x.low, self.y.low), min(self.x.high, self.y.high)
+        ends = (low, high) if self.one_scale and low < high else ()
+        return [(self.x.position(end), self.y.position(end)) for end in ends]
 
     def points(self) -> Iterator[tuple[str, float, float]]:
         """Each point's label, x and y."""

@@ -4,13 +4,19 @@ import base64
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from PIL import Image
 
 from foveal.pipeline.decoding import Rejected
+from foveal.pipeline.decoding.formats import identify
+from foveal.pipeline.decoding.heif import open_heic
+from foveal.pipeline.decoding.reasons import rejecting_damage
+from foveal.pipeline.photo import Photo
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
+from foveal.runtime.storage import Location, storage
 from foveal.runtime.terminal import progress, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
@@ -19,6 +25,7 @@ from foveal.tools.scoring.decoder_pool import DecoderPool
 from foveal.tools.scoring.score import Score
 
 SIDE, QUALITY = 256, 75
+SMALLEST_COPY = 160, 160
 
 Source = str | bytes | Rejected  # A file, its content, or why there is neither.
 
@@ -29,6 +36,20 @@ class Thumbnail:
 
     url: str | None = None
     error: str | None = None
+
+
+class ThumbnailIngest(Ingest):
+    """Takes a HEIC's own small copy if it has one, as HEIC cannot be decoded at a lower scale."""
+
+    def from_file(self, source: Location | bytes) -> Photo:
+        with (
+            suppress(Rejected, OSError),
+            io.BytesIO(source) if isinstance(source, bytes) else storage(source).open() as file,
+            rejecting_damage(),
+        ):
+            if identify(file) == "HEIF" and (image := open_heic(file)).draft(None, SMALLEST_COPY):
+                return self.from_image(image)
+        return super().from_file(source)
 
 
 def data_url(image: Image.Image, side: int = 480, quality: int = 88) -> str:
@@ -44,7 +65,7 @@ def make_thumbnails(
     scores: Sequence[Score], find: Callable[[str], str], image_column: str | None = None
 ) -> dict[Score, Thumbnail]:
     """Decode these photos and samples. `find` says where a score's `path` leads."""
-    decoders = DecoderPool(Ingest(SIDE))
+    decoders = DecoderPool(ThumbnailIngest(SIDE))
 
     def make(item: tuple[Score, Source]) -> tuple[Score, Thumbnail]:
         score, source = item
@@ -72,10 +93,11 @@ def _sources(
     """Each score's file or encoded image. A container is read once, up to its last wanted key."""
     wanted: dict[str, dict[str, list[Score]]] = defaultdict(lambda: defaultdict(list))
     for score in scores:
-        if score.key is None:
-            yield score, find(str(score.path))
+        path = find(str(score.path))
+        if score.key is not None:
+            wanted[path][score.key].append(score)
         else:
-            wanted[find(str(score.path))][score.key].append(score)
+            yield score, path
     for container, by_key in wanted.items():
         reason = "missing"
         try:
