@@ -1,0 +1,216 @@
+"""A user's own models and stages: what is imported, what is refused and what is kept safe."""
+
+import json
+import pickle
+import re
+import shutil
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from foveal.runtime import plugins
+from foveal.runtime.errors import FovealError
+from foveal.shards import open_shards
+from foveal.tools import Scorer
+from foveal.train.runs.checkpoint import Checkpoint
+from tests.own_code import as_a_new_process, edit, invoke, write_examples
+from tests.pipeline.conftest import without_a_cluster  # noqa: F401
+from tests.pipeline.executors.test_remote import Cluster
+from tests.samples import SPLITS, contents, picture, rated_folder, run
+
+pytestmark = pytest.mark.usefixtures("without_a_cluster")
+
+BUILD = "pipeline build-shards --dataset folder --root photos --out shards --device cpu"
+TRAIN = "train run --shards shards --out run --device cpu --epochs 1"
+WITH_STAGE = f"{BUILD} --views inverted --plugin my_stages"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_examples(tmp_path)
+    rated_folder(tmp_path / "photos", 5, (96, 64), SPLITS)
+
+
+def read(view):
+    return np.stack([sample[view] for sample in open_shards("shards").samples([view])])
+
+
+def leave_a_mark_on_import(*files):
+    for file in files:
+        Path(file).write_text(Path(file).read_text() + "\nopen('imported', 'w').close()\n")
+
+
+def test_a_checkpoint_names_its_code_and_imports_none():
+    edit("my_models.py", '"resized"', '"inverted"')
+    invoke(f"{WITH_STAGE} --set resize.size=96 --set invert.white=99")
+    next_command = invoke(f"{TRAIN} --model my_models.py:MeanColour").partition("Next: ")[2]
+    invoke(next_command)  # Evaluation needs the model, and not the stage.
+    card = Checkpoint.load("run").card
+    assert (card.settings.model, card.settings.input_size) == ("my_models:MeanColour", 96)
+    assert card.recipe["invert"] == {"class": "my_stages:Invert", "white": 99}
+    assert card.stage_versions["invert"] == 1
+
+    leave_a_mark_on_import("my_models.py", "my_stages.py")
+    for line in "train evaluate run --shards shards", "foveal score run photos":
+        assert "add `--plugin my_models`" in invoke(line, ok=False)
+    with pytest.raises(FovealError, match="`import my_models`"):
+        Scorer.load("run")
+    assert not Path("imported").exists()
+
+    score = "foveal score run photos --format json"
+    assert "add `--plugin my_stages`" in invoke(f"{score} --plugin my_models", ok=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FOVEAL_PLUGINS", "my_models my_stages")
+        invoke(f"{score} --out scores.json")
+    assert len(json.loads(Path("scores.json").read_text())) == 5
+
+    edit("my_models.py", "Linear(3", "Linear(6")
+    assert "do not fit my_models:MeanColour" in invoke(next_command, ok=False)
+
+
+def test_a_store_works_without_its_stage_and_never_loses_the_views():
+    invoke(WITH_STAGE)
+    inverted = read("inverted")
+    leave_a_mark_on_import("my_stages.py")
+    assert "class=my_stages:Invert" in invoke("pipeline status --shards shards")
+    invoke("pipeline pack --shards shards --views inverted --out pack")
+    invoke("foveal preview --shards shards --out preview.html")
+    invoke(f"{BUILD} --views padded,inverted")
+    invoke("pipeline run-stage resize --shards shards")
+    invoke("pipeline run-stage pad --shards shards --set pad.size=64")
+
+    before = contents(Path("shards"))
+    picture(9, (96, 64)).save("photos/9.jpg")
+    edit("photos/votes.csv", "\n0.jpg", "\n9.jpg,train,1,1,1,1,1\n0.jpg")
+    for line in (
+        f"{BUILD} --views resized",
+        f"{BUILD} --set invert.white=1",
+        "pipeline run-stage invert --shards shards",
+        "pipeline run-stage resize --shards shards --set resize.size=64",
+    ):
+        assert "--plugin my_stages" in invoke(line, ok=False)
+    assert contents(Path("shards")) == before and not Path("imported").exists()
+    np.testing.assert_array_equal(read("inverted"), inverted)
+
+    shutil.rmtree("shards/invert")  # As the error offers.
+    invoke(f"{BUILD} --views resized")
+    with pytest.raises(FovealError, match="has not been built") as error:
+        read("inverted")
+    invoke(str(error.value).partition("Run: ")[2])
+    np.testing.assert_array_equal(read("inverted"), 255 - read("resized"))
+
+
+def test_an_edited_stage_is_redone_when_its_version_views_or_parameters_change():
+    invoke(WITH_STAGE)
+    edit("my_stages.py", "= 255", "= 100")
+    assert "up to date" in invoke(WITH_STAGE)  # The store remembers the earlier value.
+    edit("my_stages.py", "    white: int", "    version = 2\n    white: int")
+    assert "Building invert" in invoke(WITH_STAGE)
+    edit("my_stages.py", "white: int", "white")
+    assert "Building invert" in invoke(WITH_STAGE)
+    edit("my_stages.py", '"inverted"', '"negative"')
+    invoke("pipeline run-stage my_stages:Invert --shards shards")
+    assert read("negative").max() == 100
+
+
+def test_stages_run_after_those_that_they_read_in_whatever_order_they_are_written():
+    source = Path("my_stages.py").read_text()
+    later = source.replace("Invert", "TwiceOver").replace('"inverted"', '"twice"')
+    Path("my_stages.py").write_text(later.replace('"resized"', '"inverted"') + source)
+    invoke(f"{BUILD} --views twice --plugin my_stages --set twice-over.white=255")
+    np.testing.assert_array_equal(read("twice"), read("resized"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("(Stage)", "", "my_stages:Invert is not a stage"),
+        ("__call__", "run", "Give it these methods: __call__"),
+        ('("inverted",)', '"inverted"', "needs a tuple"),
+        ('"inverted"', '"score"', "cannot name a view 'score'"),
+        ('"inverted"', '"padded"', "pad and invert both write padded"),
+        ('("resized",)', '("resised",)', "did you mean resized"),
+        ('("resized",)', '("inverted",)', "wait for their own views: invert"),
+        ("int = 255", "bool = True", "white of my_stages:Invert needs a default"),
+        ("    white", "    specs = ((3,),)\n    white", "one ViewSpec for each view"),
+        ("return [", "return [0, ", "must return a list with a tensor for each view"),
+        (".clamp(", "[:1].clamp(", "a row for each photo"),
+        ("import dataclass", "import dataclas", r"failed at line 2 of .*my_stages.py. ImportError"),
+        ("class Invert", "class Invert!", r"SyntaxError: .*my_stages.py, line 8"),
+        ("from dataclasses", "raise SystemExit(0)\nfrom dataclasses", "SystemExit"),
+    ],
+)
+def test_a_wrong_stage_is_refused_in_one_line(old, new, message):
+    invoke(f"{BUILD} --views resized")
+    edit("my_stages.py", old, new)
+    assert re.search(message, invoke("pipeline run-stage my_stages:Invert --shards shards", False))
+    assert not contents(Path("shards"), "invert/*.tar")
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("my_model:MeanColour", "no module my_model in"),
+        ("nowhere/my_models.py:MeanColour", "no file nowhere/my_models.py"),
+        ("my-models:MeanColour", "not an import path"),
+        ("my_models:", "not an import path"),
+        ("my_models:Tiny", "my_models has no Tiny"),
+        ("my_models:Phase", "is not a model. Subclass foveal.train.models.base.Model"),
+        ("my_models:Model", "Give it these methods: encode"),
+        ("my_flat:MeanColour", "needs a tuple for each column"),
+        ("my_headless:MeanColour", "needs a `head`"),
+        ("my_maps:MeanColour", "For N=2 it gave (2, 224, 3)"),
+        ("my_wide:MeanColour", "must take the 3 features"),
+        ("my_scalar:MeanColour", "(2, 5), not (2, 1)"),
+        ("json:MeanColour", "json.py has the name of another module"),
+        ("MeanColour", "give module:Name"),
+    ],
+)
+def test_a_wrong_model_is_refused_before_anything_is_written(store, model, message):
+    for module, change in {
+        "json": ("", ""),
+        "my_flat": ('(("resized",),)', '("resized",)'),
+        "my_headless": ("self.head", "self.top"),
+        "my_maps": ("(1, 2)", "1"),
+        "my_wide": ("Linear(3", "Linear(4"),
+        "my_scalar": ("3, outputs", "3, 1"),
+    }.items():
+        edit(shutil.copy("my_models.py", f"{module}.py"), *change)
+    line = f"train run --shards {store.folder} --out run --model {model}"
+    assert message in invoke(line, ok=False) and not Path("run").exists()
+
+
+def test_a_worker_whose_code_is_missing_or_differs_says_so():
+    with as_a_new_process():
+        task = plugins.dumps(
+            plugins.find("loss", plugins.supply("my_losses:total_variation"), None)
+        )
+    edit("my_losses.py", "/ 2", "/ 3")
+    with as_a_new_process(), pytest.raises(FovealError, match="another version of my_losses"):
+        pickle.loads(task)
+    Path("my_losses.py").unlink()
+    with as_a_new_process(), pytest.raises(FovealError, match="On a worker: There is no module"):
+        pickle.loads(task)
+
+
+@pytest.mark.slow
+def test_a_remote_worker_finds_the_files_and_reloads_them_after_an_edit(tmp_path):
+    invoke(f"{BUILD} --views resized")
+    Path("my_helper.py").write_text("DIVISOR = 1\n")
+    edit("my_stages.py", "from dataclasses", "from my_helper import DIVISOR\nfrom dataclasses")
+    edit("my_stages.py", "self.white)]", "self.white) // DIVISOR]")
+    with ExitStack() as stack:
+        cluster = Cluster(tmp_path / "cluster", stack)
+        cluster.add_worker()
+        remote = f"--shards shards --device cpu --scheduler {cluster.address}"
+        run(*f"pipeline run-stage my_stages:Invert {remote}".split())
+        np.testing.assert_array_equal(read("inverted"), 255 - read("resized"))
+
+        edit("my_helper.py", "1", "10")
+        run(*f"pipeline run-stage my_stages:Invert {remote} --set invert.white=200".split())
+        np.testing.assert_array_equal(read("inverted"), 200 - read("resized").clip(max=200) // 10)
+        features = run(*f"foveal features --model my_models:MeanColour {remote}".split()).stdout
+    assert any(Path(features.split()[-1].rstrip(".")).glob("*.safetensors"))
