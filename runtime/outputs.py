@@ -9,7 +9,7 @@ from foveal.runtime.files import LOCK_NAME, PARTIAL_SUFFIX
 from foveal.runtime.storage import Location, storage
 
 RUN_AND_STORE_FILES = (
-    *("run.json", "*.pt", "curves.png", "events.out.tfevents.*"),
+    *("run.json", "runs.json", "*.pt", "curves.png", "events.out.tfevents.*"),
     *("manifest.json", "labels.json", "*.tar", "*.receipt", "*.signatures", "*.safetensors"),
 )
 

@@ -87,6 +87,12 @@ class Url:
             return info["size"] if info["type"] == "file" else None
         return None
 
+    def version(self) -> str:
+        """Text that changes when the file does."""
+        with self._request("read") as remote:
+            info = remote.info(self.path)
+        return f"{info['size']} {info.get('ETag')}"
+
     def read_bytes(self) -> bytes:
         with self._request("read") as remote:
             return remote.cat_file(self.path, max_concurrency=1)  # Else it asks the size first.
@@ -184,6 +190,10 @@ class Disk:
     def size(self) -> int | None:
         """The size in bytes, or None if there is no such file."""
         return self.local.stat().st_size if self.local.is_file() else None
+
+    def version(self) -> str:
+        stat = self.local.stat()
+        return f"{stat.st_size} {stat.st_mtime_ns}"
 
     def names(self) -> list[str]:
         """The files and folders in an output folder, which need not exist yet."""

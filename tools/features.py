@@ -1,5 +1,6 @@
 """`foveal features`: fills a store's feature cache, on this machine or on a Dask cluster."""
 
+import uuid
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -36,12 +37,12 @@ def compute_features(shards: Path, settings: Settings, device: str, scheduler: s
     from foveal.pipeline.executors.remote import connect
 
     blocks = split_rows(rows, PHOTOS_PER_FILE)
-    photos = digest(loader.reader.digests)
+    photos, folder = digest(loader.reader.digests), cache.folder.absolute()
     task = partial(
-        _fill_on_worker, shards.absolute(), photos, settings, device, cache.folder.absolute()
+        _fill_on_worker, uuid.uuid4().hex, shards.absolute(), photos, settings, device, folder
     )
     with connect(scheduler) as client, progress("Computing features", len(rows)) as advance:
-        for number, survived in run_tasks(client, [partial(task, block) for block in blocks]):
+        for number, survived, _ in run_tasks(client, [partial(task, block) for block in blocks]):
             if not survived:
                 raise FovealError(
                     "Workers keep dying, and may be out of memory. What was finished is kept: "
@@ -70,9 +71,9 @@ def _loader(shards: Path, settings: Settings, device_name: str) -> Loader:
 
 @lru_cache(maxsize=1)
 def _worker_loader(
-    shards: Path, photos: str, settings: Settings, device: str, folder: Path
+    command_id: str, shards: Path, photos: str, settings: Settings, device: str, folder: Path
 ) -> Loader:
-    """Kept between tasks. `photos` is a digest of the store's photos, as the command saw them."""
+    """Kept between a command's tasks. `photos` is a digest of the photos that it saw."""
     loader = _loader(shards, settings, device)
     if (digest(loader.reader.digests), shared_folder(loader.model, open_shards(shards))) != (
         photos,
@@ -86,11 +87,17 @@ def _worker_loader(
 
 
 def _fill_on_worker(
-    shards: Path, photos: str, settings: Settings, device: str, folder: Path, rows: Rows
+    command_id: str,
+    shards: Path,
+    photos: str,
+    settings: Settings,
+    device: str,
+    folder: Path,
+    rows: Rows,
 ) -> None:
     own_process()
     silence()
     torch.set_num_threads(1)  # A worker runs a task on each of its threads.
     FeatureCache(folder, read=False).fill(
-        _worker_loader(shards, photos, settings, device, folder), rows
+        _worker_loader(command_id, shards, photos, settings, device, folder), rows
     )

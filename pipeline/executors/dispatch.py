@@ -1,14 +1,18 @@
-"""Submits one task per shard to a Dask cluster, and recovers from crashed or frozen workers."""
+"""Submits tasks to a Dask cluster, and recovers from crashed or frozen workers."""
 
+import asyncio
 import logging
 import pickle
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from queue import Empty, SimpleQueue
+from types import NoneType
+from typing import Any, NamedTuple
 
 import dask
 from dask.utils import parse_timedelta
@@ -25,11 +29,21 @@ from foveal.runtime.storage import Location
 from foveal.runtime.terminal import progress, warn
 from foveal.runtime.text import summarize_names
 
-Task = Callable[[], None]
+Task = Callable[[], Any]
 
 TIMEOUT_SETTING = "distributed.comm.timeouts.connect"
 TIMEOUT_VARIABLE = "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"
 RESTART_SECONDS = 10  # For a nanny to kill its worker, after which the nanny counts as frozen too.
+# How many tasks are submitted ahead. They keep workers busy, and the rest stay out of memory.
+TASKS_AHEAD, TASKS_AHEAD_PER_THREAD = 64, 4
+
+
+class Outcome(NamedTuple):
+    """How a task ended."""
+
+    number: int
+    survived: bool  # False if it kept killing its workers.
+    result: Any = None
 
 
 @dataclass(frozen=True)
@@ -53,7 +67,7 @@ def run_jobs(client: Client, jobs: list[Job], task_for: Callable[[Job], Task]) -
     with progress("Building", sum(len(job.shard.plan.ids) for job in jobs)) as advance:
 
         def run_and_yield_crashed(jobs: list[Job]) -> Iterator[Job]:
-            for number, survived in run_tasks(client, list(map(task_for, jobs))):
+            for number, survived, _ in run_tasks(client, map(task_for, jobs)):
                 if survived:
                     advance(len(jobs[number].shard.plan.ids))
                 else:
@@ -71,36 +85,65 @@ def run_jobs(client: Client, jobs: list[Job], task_for: Callable[[Job], Task]) -
 
 def survives(client: Client, task: Task) -> bool:
     """Run one task, and return whether it ended without killing its workers."""
-    [(_, survived)] = run_tasks(client, [task])
-    return survived
+    [outcome] = run_tasks(client, [task])
+    return outcome.survived
 
 
-def run_tasks(client: Client, tasks: Sequence[Task]) -> Iterator[tuple[int, bool]]:
-    """Run the tasks. As each ends, yield its number and whether its workers survived it."""
+def run_tasks(client: Client, tasks: Iterable[Task]) -> Iterator[Outcome]:
+    """Run the tasks, and yield each one's outcome as it ends. A task's own error is raised."""
     # Keys of one group wait on the scheduler, where a worker that joins later can take them.
-    group = f"foveal-{uuid.uuid4().hex}"
-    keys = [(group, number) for number in range(len(tasks))]
-    pickled = [plugins.dumps(RunOnUnpickle(task)) for task in tasks]
-    futures = client.map(pickle.loads, pickled, key=keys)
-    ended: SimpleQueue[int] = SimpleQueue()
-    for number, future in enumerate(futures):
-        future.add_done_callback(lambda _, number=number: ended.put(number))
-    monitor, remaining = _WorkerMonitor(client, set(keys)), len(tasks)
-    while remaining:
+    group, waiting = f"foveal-{uuid.uuid4().hex}", enumerate(tasks)
+    pending: dict[tuple[str, int], Future[Any]] = {}
+    ended: SimpleQueue[tuple[int, Callable[[], Any]]] = SimpleQueue()
+    monitor = _WorkerMonitor(client, pending)
+    while True:
+        room = TASKS_AHEAD + TASKS_AHEAD_PER_THREAD * monitor.threads - len(pending)
+        if batch := dict(islice(waiting, max(0, room))):
+            keys = [(group, number) for number in batch]
+            pickled = [plugins.dumps(RunOnUnpickle(task)) for task in batch.values()]
+            for key, future in zip(keys, client.map(pickle.loads, pickled, key=keys), strict=True):
+                pending[key] = future
+                future.add_done_callback(partial(_fetch_result, key[1], ended))
+        if not pending:
+            return
         monitor.check()
         try:
-            number = ended.get(timeout=1)
+            number, result = ended.get(timeout=1)
         except Empty:
             continue
-        remaining -= 1
-        yield number, _survived(futures[number])
+        try:
+            outcome = Outcome(number, True, result())
+        except KilledWorker:
+            outcome = Outcome(number, False)
+        finally:
+            pending.pop((group, number)).release()  # Or Dask would rerun it if its worker left.
+        yield outcome
+
+
+def _fetch_result(
+    number: int, ended: SimpleQueue[tuple[int, Callable[[], Any]]], future: Future[Any]
+) -> None:
+    """Queue a function that gives an ended task's result at once, or raises its error."""
+
+    async def fetch() -> Any:
+        return await future
+
+    if future.status in ("error", "cancelled"):
+        ended.put((number, future.result))
+    elif future.type is NoneType:
+        ended.put((number, NoneType))
+    else:
+        # Not in the caller's thread: if the worker dies first, this waits until another reruns it.
+        fetching = asyncio.run_coroutine_threadsafe(fetch(), future.client.loop.asyncio_loop)
+        fetching.add_done_callback(lambda _: ended.put((number, fetching.result)))
 
 
 class _WorkerMonitor:
     """Watches for frozen or absent workers, which Dask would wait on for minutes or for ever."""
 
-    def __init__(self, client: Client, keys: set[tuple[str, int]]) -> None:
+    def __init__(self, client: Client, keys: Container[object]) -> None:
         self.client, self.keys = client, keys
+        self.threads = 0  # Of all the workers, at the last check.
         self.watchdog = Watchdog()
         self.last_check, self.checks_without_workers = time.monotonic(), 0
 
@@ -112,6 +155,7 @@ class _WorkerMonitor:
         self.last_check = time.monotonic()
         if self.client.status != "running":
             return  # A client that cannot get its scheduler back cancels the tasks by itself.
+        self.threads = sum(worker["nthreads"] for worker in workers.values())
         heartbeats = {address: worker["last_seen"] for address, worker in workers.items()}
         # A local cluster's nannies watch their own workers, by CPU time, which is more reliable.
         frozen = [] if self.client.cluster else self.watchdog.frozen(heartbeats)
@@ -131,15 +175,16 @@ class _WorkerMonitor:
             )
 
     def _restart(self, frozen: list[str]) -> None:
-        """Restart those that hold this build's tasks. The others may be busy for another user."""
+        """Restart those that hold this command's tasks or results. Others may be in use."""
         if not frozen or not (scheduler := self.client.scheduler):
             return
         with suppress(OSError):  # The scheduler may be lost at any moment.
-            tasks = self.client.processing()
-            if stuck := [a for a in frozen if self.keys.intersection(tasks.get(a, ()))]:
+            tasks, results = self.client.processing(), self.client.has_what()
+            held = {a: (*tasks.get(a, ()), *results.get(a, ())) for a in frozen}
+            if stuck := [a for a in frozen if any(key in self.keys for key in held[a])]:
                 warn(
                     f"Worker {summarize_names(stuck)} has been frozen for {FROZEN_SECONDS} s. "
-                    "Retrying its shards."
+                    "Retrying its tasks."
                 )
                 # Not the client's own method, which refuses workers that have no nanny.
                 self.client.sync(
@@ -150,18 +195,6 @@ class _WorkerMonitor:
                     on_error="return",
                     stimulus_id=f"foveal-frozen-{time.time()}",
                 )
-
-
-def _survived(future: Future[None]) -> bool:
-    """Whether a finished task's workers survived it. Raises the task's own error, if any."""
-    try:
-        if future.status in ("error", "cancelled"):
-            future.result()
-    except KilledWorker:
-        return False
-    finally:
-        future.release()  # Or Dask would run it again when its worker leaves.
-    return True
 
 
 def _mark_crashing_photos(client: Client, job: Job) -> Job:

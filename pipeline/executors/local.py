@@ -1,4 +1,4 @@
-"""A Dask cluster on this machine, which starts and stops with the build.
+"""A Dask cluster on this machine, which starts and stops with the command.
 
 Its workers alone import torch. If this process did too, every build would take seconds longer.
 """
@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing import resource_tracker
+from typing import Any
 
 import dask
 import psutil
 from distributed import Client, KilledWorker, Security, SpecCluster, Status, get_worker
 
-from foveal.pipeline.executors.dispatch import run_jobs, silence_dask
+from foveal.pipeline.executors.dispatch import Task, run_jobs, silence_dask
 from foveal.pipeline.executors.job import Job
 from foveal.pipeline.executors.local_nodes import LocalNanny, LocalScheduler
-from foveal.pipeline.executors.resources import MAX_WORKERS, WorkerResources, plan_workers
+from foveal.pipeline.executors.resources import MAX_WORKERS, Work, WorkerResources, plan_workers
 from foveal.pipeline.stages.base import Stage
 from foveal.runtime.errors import FovealError
 from foveal.runtime.process import own_process
@@ -41,19 +42,34 @@ def run_locally(
     jobs: list[Job], device: str, begin: Callable[[str], None], workers_per_gpu: int | None
 ) -> None:
     """Run the jobs on a new cluster. `begin` gets the device's name once every check has passed."""
-    count = min(MAX_WORKERS, len(jobs))
+    stages = jobs[0].stages.among(name for job in jobs for name in job.unfinished)
+    check = partial(_check_stages, stages)
+    with local_workers(len(jobs), device, workers_per_gpu, check) as (client, resources):
+        begin(resources[0].device.partition(":")[0])
+        run_jobs(client, jobs, lambda job: local_task(resources, partial(_build_shard, job)))
+
+
+@contextmanager
+def local_workers(
+    most: int, device: str, workers_per_gpu: int | None, check: Work | None = None
+) -> Iterator[tuple[Client, list[WorkerResources]]]:
+    """Start up to `most` workers, run `check` on one, and yield the client and their resources."""
+    count = min(MAX_WORKERS, most)
     with _local_cluster(count) as client:
-        stages = jobs[0].stages.among(name for job in jobs for name in job.unfinished)
-        planning = client.submit(partial(_plan_and_check, stages, device, workers_per_gpu))
+        planning = client.submit(partial(_plan_and_check, device, workers_per_gpu, check))
         preloading = [client.submit(_init_worker, pure=False) for _ in range(count - 1)]
         try:
             resources = planning.result()
         except KilledWorker:
             raise FovealError("Workers die as they start. They may be out of memory.") from None
         client.cancel([planning, *preloading])
-        _scale_cluster(client, min(len(resources), len(jobs)))
-        begin(resources[0].device.partition(":")[0])
-        run_jobs(client, jobs, lambda job: partial(_run_job, job, resources))
+        _scale_cluster(client, min(len(resources), most))
+        yield client, resources
+
+
+def local_task(resources: list[WorkerResources], work: Work) -> Task:
+    """A task that does `work` with the resources of whichever local worker takes it."""
+    return partial(_run_work, resources, work)
 
 
 def _init_worker() -> None:
@@ -64,22 +80,31 @@ def _init_worker() -> None:
 
 
 def _plan_and_check(
-    stages: dict[str, Stage], device: str, workers_per_gpu: int | None
+    device: str, workers_per_gpu: int | None, check: Work | None
 ) -> list[WorkerResources]:
-    """Plan the workers and check the stages. It runs on a worker, because it needs torch."""
+    """Plan the workers, and run the check. It runs on a worker, because it needs torch."""
     _init_worker()
-    from foveal.pipeline.executors.worker import check_ready
-
     resources = plan_workers(device, workers_per_gpu)
-    check_ready(stages, resources[0])
+    if check:
+        check(resources[0])
     return resources
 
 
-def _run_job(job: Job, resources: list[WorkerResources]) -> None:
+def _run_work(resources: list[WorkerResources], work: Work) -> Any:
     _init_worker()
+    return work(resources[int(str(get_worker().name))])  # A worker's name is its number.
+
+
+def _check_stages(stages: dict[str, Stage], resources: WorkerResources) -> None:
+    from foveal.pipeline.executors.worker import check_ready
+
+    check_ready(stages, resources)
+
+
+def _build_shard(job: Job, resources: WorkerResources) -> None:
     from foveal.pipeline.executors.worker import build_shard
 
-    build_shard(job, resources[int(str(get_worker().name))])  # A worker's name is its number.
+    build_shard(job, resources)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Runs jobs on the user's own Dask cluster, checking that each worker has what it needs."""
+"""Runs tasks on the user's own Dask cluster, checking that each worker has what it needs."""
 
 import asyncio
 import os
@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from distributed import Client, Reschedule, Security, Status, get_worker, rpc
 from distributed.comm import CommClosedError
 
 from foveal.pipeline.executors.dispatch import Task, run_jobs, silence_dask, survives
 from foveal.pipeline.executors.job import Job
-from foveal.pipeline.executors.resources import CPU_COUNT, WorkerResources
+from foveal.pipeline.executors.resources import CPU_COUNT, Work, WorkerResources
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME, PARTIAL_SUFFIX
 from foveal.runtime.process import own_process
@@ -90,44 +91,50 @@ async def _ping_scheduler(address: str) -> None:
         await scheduler.identity()
 
 
-def _task_for(device: str, lease: Path, job: Job, check_only: bool = False) -> Task:
-    """A job's task. It carries this machine's version and unreadable paths, for comparison."""
-    files = LocalFiles(on_disk(job.shard.folder).absolute())
-    job = replace(job, shard=LeasedShard(**vars(replace(job.shard, files=files)), lease=lease))
-    return partial(_run_job, job, device, version("foveal"), _unreadable_paths(job), check_only)
+def remote_task(device: str, paths: list[Path], work: Work) -> Task:
+    """A task that checks its worker's Foveal, access to `paths` and device, then does `work`."""
+    # Else the worker would skip photos as missing, and the result would look finished without them.
+    readable = [str(path) for path in paths if os.access(path, os.R_OK)]
+    return partial(_run_work, device, _release(), readable, work)
 
 
-def _run_job(
-    job: Job, device_name: str, release: str, client_lacks: set[str], check_only: bool
-) -> None:
-    """Check this worker's Foveal, files and device, then build the shard."""
-    from foveal.pipeline.executors.worker import build_shard, check_ready
+def _run_work(device_name: str, release: str, paths: list[str], work: Work) -> Any:
     from foveal.runtime.devices import backend_of, find_devices
 
     worker = get_worker()
     try:
         if (installed := version("foveal")) != release:
             raise FovealError(f"It has Foveal {installed}. Install {release} there.")
-        # Else ingest would skip them as missing, and the store would look finished without them.
-        if paths := sorted(_unreadable_paths(job) - client_lacks):
+        if unreadable := sorted(path for path in paths if not os.access(path, os.R_OK)):
             raise FovealError(
-                f"It cannot read {summarize_names(paths)}. Every worker needs the photos and the "
-                "shards at these same paths, on a shared file system."
+                f"It cannot read {summarize_names(unreadable)}. Every worker needs the command's "
+                "files at these same paths, on a shared file system."
             )
         device = find_devices(device_name)[0]
         spare_cores = CPU_COUNT // worker.state.nthreads if backend_of(device).is_accelerator else 1
-        resources = WorkerResources(str(device), min(MAX_THREADS, max(1, spare_cores)))
-        check_ready(job.stages.among(job.unfinished), resources)
-        if not check_only:
-            own_process()
-            build_shard(job, resources)
+        own_process()
+        return work(WorkerResources(str(device), min(MAX_THREADS, max(1, spare_cores))))
     except (FovealError, OSError) as error:
         raise FovealError(f"Worker {worker.address}: {error}") from None
 
 
-def _unreadable_paths(job: Job) -> set[str]:
-    """The paths that the job needs and this machine cannot read."""
-    paths = [on_disk(job.shard.folder) / LOCK_NAME]  # The first file of a new store.
+@cache
+def _release() -> str:
+    return version("foveal")
+
+
+def _task_for(device: str, lease: Path, job: Job, check_only: bool = False) -> Task:
+    files = LocalFiles(on_disk(job.shard.folder).absolute())
+    job = replace(job, shard=LeasedShard(**vars(replace(job.shard, files=files)), lease=lease))
+    paths = [files.folder / LOCK_NAME]  # The first file of a new store.
     if job.originals and (root := storage(job.originals.root).local):
         paths += [root / file for file in job.originals.files.values()]
-    return {str(path) for path in paths if not os.access(path, os.R_OK)}
+    return remote_task(device, paths, partial(_build_shard, job, check_only))
+
+
+def _build_shard(job: Job, check_only: bool, resources: WorkerResources) -> None:
+    from foveal.pipeline.executors.worker import build_shard, check_ready
+
+    check_ready(job.stages.among(job.unfinished), resources)
+    if not check_only:
+        build_shard(job, resources)

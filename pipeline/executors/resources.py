@@ -1,6 +1,8 @@
 """How workers share a machine: their devices and threads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from distributed.system import MEMORY_LIMIT
 
@@ -19,6 +21,20 @@ class WorkerResources:
 
     device: str  # By name, so that only workers need to import torch.
     threads: int
+
+    def claim(self) -> None:
+        """Set this process up to use them."""
+        import cv2
+        import torch
+
+        from foveal.runtime.devices import backend_of, prepare
+
+        prepare(torch.device(self.device))
+        torch.set_num_threads(1 if backend_of(self.device).is_accelerator else self.threads)
+        cv2.setNumThreads(1)
+
+
+Work = Callable[[WorkerResources], Any]  # What a task does, once its worker has a device.
 
 
 def plan_workers(device_name: str, workers_per_gpu: int | None = None) -> list[WorkerResources]:

@@ -4,11 +4,11 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from http.client import HTTPException
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import quote
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate, storage
@@ -22,10 +22,25 @@ def open_stream(path: str, *, seekable: bool = False) -> AbstractContextManager[
     return _download(path, seekable) if WEB_URL.match(path) else storage(locate(path)).stream()
 
 
+def version_of(path: str) -> str | None:
+    """Text that changes when the file does, or None if there is no telling."""
+    with suppress(OSError, HTTPException, ValueError):
+        if not WEB_URL.match(path):
+            return storage(locate(path)).version()
+        with _request(path, "HEAD") as response:
+            return str([response.headers[n] for n in ("Content-Length", "ETag", "Last-Modified")])
+    return None
+
+
+def _request(url: str, method: str) -> Any:
+    request = Request(quote(url, safe="%/:[]+,;=@"), method=method)
+    return urlopen(request, timeout=TIMEOUT_SECONDS)
+
+
 @contextmanager
 def _download(url: str, seekable: bool) -> Iterator[BinaryIO]:
     try:
-        with urlopen(quote(url, safe="%/:[]+,;=@"), timeout=TIMEOUT_SECONDS) as response:
+        with _request(url, "GET") as response:
             if not seekable:
                 yield response
                 return

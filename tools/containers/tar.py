@@ -1,7 +1,6 @@
 """Groups the members of a WebDataset tar into samples, and finds each sample's image."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator
 
 from foveal.pipeline.decoding.formats import format_of
 from foveal.pipeline.listing import SIDECAR_SUFFIXES, is_photo
@@ -20,9 +19,8 @@ def is_tar(path: str) -> bool:
 def read_tar(path: str) -> Iterator[Sample]:
     """Stream a tar's samples, each with all of its members."""
     unique = UniqueKeys()
-    members = (member for member in read_members(path) if not _is_metadata(member.name))
-    for key, group in groupby(members, _key):
-        for name, image, own in _split(key, list(group)):
+    for key, members in _neighbours(read_members(path)):
+        for name, image, own in _split(key, members):
             if image is None:
                 yield Sample(name, None, "no image in the sample", own)
             else:
@@ -30,10 +28,20 @@ def read_tar(path: str) -> Iterator[Sample]:
                 yield Sample(unique(name), content, image.problem, own)
 
 
-def _key(member: TarMember) -> str:
-    """As in WebDataset, a key ends at the first dot of the file's name."""
-    folder, slash, name = member.name.rpartition("/")
-    return folder + slash + name.partition(".")[0]
+def _neighbours(members: Iterable[TarMember]) -> Iterator[tuple[str, list[TarMember]]]:
+    """Runs of members with one key. A name that comes again starts a new run."""
+    key, run = "", dict[str, TarMember]()
+    for member in members:
+        if _is_metadata(member.name):
+            continue
+        folder, slash, name = member.name.rpartition("/")
+        own_key = folder + slash + name.partition(".")[0]  # As in WebDataset.
+        if run and (own_key != key or member.name in run):
+            yield key, [*run.values()]
+            run = {}
+        key, run[member.name] = own_key, member
+    if run:
+        yield key, [*run.values()]
 
 
 def _is_metadata(name: str) -> bool:
@@ -74,9 +82,8 @@ def _main_image(key: str, images: list[TarMember]) -> TarMember | None:
         return images[0] if images else None
     fields = [image.name[len(key) + 1 :].rpartition(".")[0] for image in images]
     is_numbered = any(map(str.isdigit, "".join(fields)))
-    is_repeated = len({image.name for image in images}) < len(images)
     for wanted in PHOTO_VIEWS if is_numbered else (*PHOTO_VIEWS, ""):
-        if wanted in fields and not is_repeated:
+        if wanted in fields:
             found = (image for image, field in zip(images, fields, strict=True) if field == wanted)
             return min(found, key=lambda image: image.name.endswith(".png"))  # It may be a mask.
     return None

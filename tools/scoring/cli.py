@@ -5,17 +5,16 @@ from typing import Any
 
 import click
 
-from foveal.runtime.commands import (
-    PATH,
-    device_option,
-    overwrite_option,
-)
+from foveal.pipeline.cli import executor_options
+from foveal.runtime.commands import PATH, overwrite_option
 from foveal.train.builtin import NAMES
 from foveal.train.options import COUNT
 
 
 @click.command()
-@click.argument("paths", type=PATH, nargs=-1, required=True, metavar="[RUN] PATHS...")
+@click.argument(
+    "paths", type=click.Path(allow_dash=True), nargs=-1, required=True, metavar="[RUN] PATHS..."
+)
 @click.option(
     "--model", type=click.Choice(NAMES), help="A built-in model.  [default: builtin, with no RUN]"
 )
@@ -34,16 +33,29 @@ from foveal.train.options import COUNT
     "If interrupted, the same command resumes.",
 )
 @overwrite_option
-@device_option
+@click.option(
+    "--groups/--no-groups",
+    default=None,
+    help="Add the column `group`, which copies and bursts share.  "
+    "[default: for photo files, except in a table]",
+)
+@click.option("--image-column", help="The column of images, in Parquet that has several.")
+@executor_options
 def score(
-    paths: tuple[Path, ...],
+    paths: tuple[str, ...],
     model: str | None,
     form: str | None,
     device: str,
     out: Path | None,
+    image_column: str | None,
+    scheduler: str | None,
+    workers_per_gpu: int | None,
     **output: Any,
 ) -> None:
-    """Score the photos in PATHS, which are files or folder trees.
+    """Score the photos in PATHS.
+
+    A path is a photo, a WebDataset tar, a Parquet file, a folder of these, a store or a pack. Tars
+    and Parquet may be URLs. 'data/{000..099}.tar' is a pattern, and - reads paths from stdin.
 
     With no RUN, the built-in model gives each photo's beauty, its technical quality, and a score
     that combines them. Its beauty head is for research only, and `--model quality` is for any use.
@@ -53,7 +65,8 @@ def score(
     form = choose_format(form, out)
 
     from foveal.tools.scoring.arguments import split_arguments
-    from foveal.tools.scoring.command import Output, score_photos
+    from foveal.tools.scoring.command import Options, Output, score_photos
 
     run, photos = split_arguments(paths, model)
-    score_photos(run, photos, Output(form, file=out, **output), device, model)
+    options = Options(image_column, scheduler, workers_per_gpu)
+    score_photos(run, photos, Output(form, file=out, **output), device, model, options)

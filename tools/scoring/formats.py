@@ -6,8 +6,9 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import as_csv, printable
@@ -20,6 +21,7 @@ if TYPE_CHECKING:  # It imports torch, and a wrong --out is refused before that.
 DIGITS = 4
 BARS = " ▁▂▃▄▅▆▇█"
 FIGURES = ("score", "spread", "percentile")
+TEXTS = ("path", "key", "model", "error")
 SUFFIXES = {
     ".csv": "csv",
     ".json": "json",
@@ -40,6 +42,23 @@ class Columns:
 
     ratings: list[str]
     builtin: str | None = None
+    data_set: bool = False  # Rows have a `key`, and a bad sample has a row with its `error`.
+    groups: bool = False
+
+    @cached_property
+    def first(self) -> tuple[str, ...]:
+        """The fields of a `Score` that come before its distribution."""
+        return ("path", "key", *FIGURES) if self.data_set else ("path", *FIGURES)
+
+    @cached_property
+    def last(self) -> tuple[str, ...]:
+        """Those that come after it."""
+        builtin = (*heads_of(self.builtin), "model") if self.builtin else ()
+        return builtin + ("group",) * self.groups + ("error",) * self.data_set
+
+    @property
+    def header(self) -> list[str]:
+        return [*self.first, *(f"p_{name}" for name in self.ratings), *self.last]
 
 
 def choose_format(given: str | None, file: Path | None) -> str:
@@ -66,32 +85,21 @@ def write_scores(scores: Iterable[Score], columns: Columns, form: str, file: Bin
         file.writelines(piece.encode() for piece in TEXT_FORMATS[form](scores, columns))
 
 
-def _rounded(value: float | None) -> float | None:
-    return None if value is None else round(value, DIGITS)
+def _rounded(values: Iterable[Any]) -> list[Any]:
+    return [round(value, DIGITS) if isinstance(value, float) else value for value in values]
 
 
-def _header(columns: Columns) -> list[str]:
-    names = ["path", *FIGURES, *(f"p_{name}" for name in columns.ratings)]
-    return [*names, *heads_of(columns.builtin), "model"] if columns.builtin else names
+def _cells(score: Score, columns: Columns) -> list[Any]:
+    first, last = ([getattr(score, n) for n in names] for names in (columns.first, columns.last))
+    return _rounded([*first, *(score.distribution or [None] * len(columns.ratings)), *last])
 
 
-def _builtin_fields(score: Score) -> dict[str, float | str | None]:
-    """What a built-in model adds to a run's fields."""
-    heads = {name: _rounded(getattr(score, name)) for name in heads_of(score.model)}
-    return {**heads, "model": score.model} if score.model else {}
-
-
-def _cells(score: Score) -> list[float | str | None]:
-    """A row's cells after its path."""
-    numbers = *(getattr(score, name) for name in FIGURES), *(score.distribution or ())
-    return [*map(_rounded, numbers), *_builtin_fields(score).values()]
-
-
-def _as_json(score: Score) -> str:
-    figures = {name: _rounded(getattr(score, name)) for name in FIGURES}
-    distribution = list(map(_rounded, score.distribution or ()))
-    fields = {"path": score.path, **figures, "distribution": distribution}
-    return json.dumps(fields | _builtin_fields(score))
+def _as_json(score: Score, columns: Columns) -> str:
+    names = (*columns.first, "distribution", *columns.last)
+    fields = dict(zip(names, _rounded(getattr(score, name) for name in names), strict=True))
+    return json.dumps(
+        fields | {"distribution": score.distribution and _rounded(score.distribution)}
+    )
 
 
 def _table(scores: Iterable[Score], columns: Columns) -> Iterator[str]:
@@ -99,41 +107,47 @@ def _table(scores: Iterable[Score], columns: Columns) -> Iterator[str]:
         return ("-" if value is None else f"{value:.{digits}f}").rjust(width)
 
     width, heads = max(len(columns.ratings), len("votes")), heads_of(columns.builtin)
-    titles = "".join(f"{name:>7}  " for name in (*heads, "model")) if heads else ""
-    yield f"  score  spread  percentile  {'votes':{width}}  {titles}path\n"
+    labels = [name for name in columns.last if name in ("model", "group")]
+    titles = "".join(f"{name:>7}  " for name in (*heads, *labels))
+    names = "path  key  error" if columns.data_set else "path"
+    yield f"  score  spread  percentile  {'votes':{width}}  {titles}{names}\n"
     for score in scores:
         shares = score.distribution or ()
         bars = "".join(BARS[round(share / max(shares) * (len(BARS) - 1))] for share in shares)
         figures = cell(score.score, 3, 7) + cell(score.spread, 2, 8) + cell(score.percentile, 0, 12)
-        added = [*(cell(getattr(score, name), 2, 7) for name in heads), score.model]
-        more = "".join(f"{text:>7}  " for text in added if text)
-        yield f"{figures}  {bars:{width}}  {more}{printable(str(score.path))}\n"
+        added = [cell(getattr(score, name), 2, 7) for name in heads]
+        added += [getattr(score, name) or "-" for name in labels]
+        more = "".join(f"{text:>7}  " for text in added)
+        names = "  ".join(filter(None, (score.path, score.key, score.error)))
+        yield f"{figures}  {bars:{width}}  {more}{printable(names)}\n"
 
 
 def _csv(scores: Iterable[Score], columns: Columns) -> Iterator[str]:
-    yield as_csv([_header(columns)])
+    yield as_csv([columns.header])
     for score in scores:
-        yield as_csv([[score.path, *_cells(score)]])
+        yield as_csv([_cells(score, columns)])
 
 
 def _json(scores: Iterable[Score], columns: Columns) -> Iterator[str]:
     for number, score in enumerate(scores):
-        yield (",\n" if number else "[\n") + _as_json(score)
+        yield (",\n" if number else "[\n") + _as_json(score, columns)
     yield "\n]\n"
 
 
 def _jsonl(scores: Iterable[Score], columns: Columns) -> Iterator[str]:
-    return (_as_json(score) + "\n" for score in scores)
+    return (_as_json(score, columns) + "\n" for score in scores)
 
 
 def _parquet(scores: Iterable[Score], columns: Columns, file: BinaryIO) -> None:
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
-    texts = "path", "model"
-    schema = pa.schema({n: pa.string() if n in texts else pa.float64() for n in _header(columns)})
-    # File names can hold bytes that are not UTF-8.
-    rows = ([str(s.path).encode(errors="backslashreplace"), *_cells(s)] for s in scores)
+    def encoded(cell: Any) -> Any:  # Names can hold bytes that are not UTF-8.
+        return cell.encode(errors="backslashreplace") if isinstance(cell, str) else cell
+
+    types = dict.fromkeys(TEXTS, pa.string()) | {"group": pa.int64()}
+    schema = pa.schema({name: types.get(name, pa.float64()) for name in columns.header})
+    rows = (list(map(encoded, _cells(score, columns))) for score in scores)
     with ParquetWriter(file, schema) as writer:
         for group in in_batches(rows, PARQUET_GROUP_ROWS):
             writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
@@ -144,16 +158,19 @@ def _xlsx(scores: Iterable[Score], columns: Columns, file: BinaryIO) -> None:
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.cell.rich_text import CellRichText
 
+    def text_cell(text: str) -> Any:
+        # Excel would read the `_x1024_` of a name as one character, unless it spans two runs.
+        runs = INSIDE_EXCEL_ESCAPE.split(printable(text).translate(NOT_XML))
+        cell = WriteOnlyCell(sheet)
+        cell.value = CellRichText(runs) if runs[1:] else runs[0]
+        cell.data_type, cell.quotePrefix = "s", True  # Never a formula, even once edited.
+        return cell
+
     workbook = Workbook(write_only=True)
     sheet = workbook.create_sheet("Scores")
-    sheet.append(_header(columns))
+    sheet.append(columns.header)
     for score in scores:
-        # Excel would read the `_x1024_` of a name as one character, unless it spans two runs.
-        runs = INSIDE_EXCEL_ESCAPE.split(printable(str(score.path)).translate(NOT_XML))
-        name = WriteOnlyCell(sheet)
-        name.value = CellRichText(runs) if runs[1:] else runs[0]
-        name.data_type, name.quotePrefix = "s", True  # Never a formula, even once edited.
-        sheet.append([name, *_cells(score)])
+        sheet.append([text_cell(c) if isinstance(c, str) else c for c in _cells(score, columns)])
     workbook.save(file)
 
 

@@ -49,15 +49,17 @@ def test_a_bad_header_or_a_long_hole_is_an_error_and_joined_tars_are_read_whole(
 def test_every_image_gets_a_key_of_its_own_and_every_bad_sample_a_reason(tmp_path):
     members = [("a.json", b"{}"), ("a.1.jpg", A), ("a.1.txt", b"1"), ("a.2.jpg", B)]
     members += [("view.crop0.png", A), ("view.resized.png", B), ("c.txt", b"c"), ("d.jpg", "a.jpg")]
-    members += [("e.png", A), ("e.jpg", B), ("e.mask.png", A), ("f.jpg", A), ("f.jpg", B)]
+    members += [("e.png", A), ("e.jpg", B), ("e.mask.png", A), ("f.jpg", A)]
+    members += [("f.txt", b"1"), ("f.jpg", B), ("f.txt", b"2")]
     path = write_tar(tmp_path / "a.tar", members)
     assert summary(path) == [
         *[("a.1", A), ("a.2", B), ("view", B)],
         *[("c", "no image in the sample"), ("d", "a link or a special file")],
         *[("e", B), ("f", A), ("f#2", B)],
     ]
-    first, second, *_ = ([m.name for m in sample.members] for sample in read_samples(path))
+    first, second, *_, last = ([m.name for m in sample.members] for sample in read_samples(path))
     assert (first, second) == (["a.json", "a.1.jpg", "a.1.txt"], ["a.json", "a.2.jpg"])
+    assert last == ["f.jpg", "f.txt"]
 
 
 def test_parquet_gives_its_images_and_keys(tmp_path):

@@ -241,12 +241,12 @@ def test_an_interrupted_run_resumes_where_it_stopped(trained, tmp_path, monkeypa
     folder = trained("single-column")
     with started("foveal", "score", folder, photos, "--out", out) as process:
         wait_until(
-            lambda: sum(f.stat().st_size for f in out.parent.glob(".*-wal")) > 100_000, process
+            lambda: sum(f.stat().st_size for f in out.parent.glob(".*-wal")) > 60_000, process
         )
         kill(process)
     (journal,) = out.parent.glob(".*progress")
     with closing(sqlite3.connect(journal)) as database:
-        (saved,) = database.execute("SELECT count(*) FROM scores").fetchone()
+        (saved,) = database.execute("SELECT count(*) FROM samples").fetchone()
     assert 0 < saved < 160
 
     scored, predict = [], Scorer._predict

@@ -1,0 +1,153 @@
+"""Spreads `foveal score` over Dask workers: a task for each container, or block of photo files.
+
+A task returns its rows and writes nothing, so it can run twice, or be killed, without harm.
+"""
+
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, count, islice
+from pathlib import Path
+
+import torch
+from distributed import Client
+
+from foveal.pipeline.executors.dispatch import Task, run_tasks
+from foveal.pipeline.executors.local import local_task, local_workers
+from foveal.pipeline.executors.remote import connect, remote_task
+from foveal.pipeline.executors.resources import Work, WorkerResources
+from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import say
+from foveal.tools.scoring.arguments import load_model
+from foveal.tools.scoring.journal import Rows, to_row
+from foveal.tools.scoring.samples import score_sources
+from foveal.tools.scoring.scorer import Scorer
+from foveal.tools.scoring.sources import Source
+
+# Blocks grow from the first size to the second, so that a small job reaches every worker too.
+SMALLEST_BLOCK, LARGEST_BLOCK = 16, 512
+MOST_LOCAL_WORKERS = 256
+
+Block = list[Source]
+TaskMaker = Callable[[list[Path], Work], Task]  # From the files that some work reads, and the work.
+
+_thread = threading.local()  # Each of a worker's threads keeps a scorer between tasks.
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Request:
+    """What every task of one command shares."""
+
+    run: Path | None  # Absolute. With none, the model is `builtin`.
+    builtin: str | None
+    digest: str  # Of the weights, as the command read them.
+    image_column: str | None
+    signatures: bool
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def score_on_cluster(
+    request: Request,
+    sources: Iterable[Source],
+    device: str,
+    scheduler: str | None,
+    workers_per_gpu: int | None,
+) -> Generator[Rows]:
+    """Yield each task's rows as it ends. With no `scheduler`, the cluster is a new local one."""
+    blocks = _blocks(sources)
+    if not (first := list(islice(blocks, 1 if scheduler else MOST_LOCAL_WORKERS))):
+        return
+    with _workers(len(first), device, scheduler, workers_per_gpu) as (client, make_task):
+        run = partial(_run_blocks, client, make_task, request)
+        # Dask also blames the tasks that only waited on a dying worker, so each gets another run.
+        crashed: list[Block] = []
+        yield from run(chain(first, blocks), crashed.append)
+        yield from run(crashed, _give_up)
+
+
+@contextmanager
+def _workers(
+    most: int, device: str, scheduler: str | None, workers_per_gpu: int | None
+) -> Iterator[tuple[Client, TaskMaker]]:
+    if scheduler:
+        with connect(scheduler) as client:
+            yield client, partial(remote_task, device)
+        return
+    with local_workers(most, device, workers_per_gpu) as (client, resources):
+        say(f"Scoring on {', '.join(sorted({worker.device for worker in resources[:most]}))}.")
+        yield client, lambda _, work: local_task(resources, work)
+
+
+def _blocks(sources: Iterable[Source]) -> Iterator[Block]:
+    files: Block = []
+    size = SMALLEST_BLOCK
+    for source in sources:
+        if source.is_container:
+            yield [source]
+            continue
+        files.append(source)
+        if len(files) == size:
+            yield files
+            files, size = [], min(LARGEST_BLOCK, size + size // SMALLEST_BLOCK)
+    if files:
+        yield files
+
+
+def _run_blocks(
+    client: Client,
+    make_task: TaskMaker,
+    request: Request,
+    blocks: Iterable[Block],
+    on_crash: Callable[[Block], None],
+) -> Iterator[Rows]:
+    running: dict[int, Block] = {}
+    numbers = count()
+
+    def task_for(block: Block) -> Task:
+        running[next(numbers)] = block
+        # A worker has another working folder.
+        sources = [replace(s, path=_absolute(s.path), number=n) for n, s in enumerate(block)]
+        paths = [Path(source.path) for source in sources if "://" not in source.path]
+        work = partial(_score_block, request, sources)
+        return make_task([*filter(None, [request.run]), *paths], work)
+
+    for number, survived, result in run_tasks(client, map(task_for, blocks)):
+        block = running.pop(number)
+        if survived:
+            yield ((block[place], row) for place, row in pickle.loads(result))
+        else:
+            on_crash(block)
+
+
+def _absolute(path: str) -> str:
+    return path if "://" in path else str(Path(path).absolute())
+
+
+def _give_up(block: Block) -> None:
+    raise FovealError(
+        f"Workers keep dying on {block[0].path}, and may be out of memory. "
+        "Give them more, and run the same command again."
+    )
+
+
+def _score_block(request: Request, sources: Block, resources: WorkerResources) -> bytes:
+    """A block's rows, each after its source's place. They are pickled, or Dask would visit each."""
+    resources.claim()
+    if getattr(_thread, "request", None) != request:
+        _thread.request = _thread.scorer = None  # Free the last command's model first.
+        with _loading:
+            checkpoint = load_model(request.run, request.builtin)
+            if checkpoint.digest() != request.digest:
+                raise FovealError(
+                    f"A worker reads other weights for {request.run or request.builtin} than this "
+                    "command did. Give every worker the same model, and not one that is training."
+                )
+            _thread.scorer = Scorer(checkpoint, torch.device(resources.device))
+            _thread.request = request
+    scores = score_sources(_thread.scorer, sources, request.image_column, request.signatures)
+    return pickle.dumps([(source.number, score and to_row(score)) for source, score in scores])

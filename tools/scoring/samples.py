@@ -1,0 +1,42 @@
+"""Scores the samples of a series of sources as one stream, so that no batch waits on a source."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
+
+from foveal.tools.containers import read_samples
+from foveal.tools.scoring.score import Score
+from foveal.tools.scoring.scorer import Scorer
+from foveal.tools.scoring.sources import Source
+
+
+def score_sources(
+    scorer: Scorer, sources: Iterable[Source], image_column: str | None, signatures: bool
+) -> Iterator[tuple[Source, Score | None]]:
+    """Yield each score that a source still lacks, and None after a container's last."""
+    # The source, key and error of each sample inside the scorer. No key ends a container.
+    waiting: deque[tuple[Source, str | None, str | None]] = deque()
+
+    def photos() -> Iterator[str | bytes]:
+        for source in sources:
+            if not source.is_container:
+                waiting.append((source, None, None))
+                yield source.path
+                continue
+            for sample in islice(read_samples(source.path, image_column), source.done, None):
+                waiting.append((source, sample.key, sample.error))
+                yield sample.image or b""  # A bad sample keeps its place in the order.
+            waiting.append((source, None, None))
+
+    def ended() -> Iterator[tuple[Source, None]]:
+        while waiting and waiting[0][0].is_container and waiting[0][1] is None:
+            yield waiting.popleft()[0], None
+
+    for score in scorer.stream(photos(), signatures=signatures):
+        yield from ended()
+        source, key, error = waiting.popleft()
+        if source.is_container:
+            score = replace(score, path=source.path, key=key, error=error or score.error)
+        yield source, score
+    yield from ended()
