@@ -70,6 +70,11 @@ def test_a_checkpoint_names_its_code_and_imports_none():
     edit("my_models.py", "Linear(3", "Linear(6")
     assert "do not fit my_models:MeanColour" in invoke(next_command, ok=False)
 
+    edit("my_models.py", "Linear(6", "Linear(3")
+    edit("my_stages.py", "    white: int", "    version = 2\n    white: int")
+    invoke(WITH_STAGE)
+    assert "trained on version 1 of the stage invert" in invoke(next_command, ok=False)
+
 
 def test_a_store_works_without_its_stage_and_never_loses_the_views():
     invoke(WITH_STAGE)

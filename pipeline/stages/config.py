@@ -95,15 +95,6 @@ class Stages:
             raise not_supplied("stage", self.absent[stage].parameters[CLASS])
         return stage
 
-    def check_versions(self, versions: Mapping[str, int]) -> None:
-        """Refuse a user's own stage if a model was trained on another version of it."""
-        for name, stage in self.among(versions.keys() - STAGES.keys()).items():
-            require(
-                stage.version == versions[name],
-                f"The model was trained on version {versions[name]} of the stage {name}, and this "
-                f"is version {stage.version}. Use the code that it was trained on, or train again.",
-            )
-
 
 def in_running_order(*stage_lists: list[str]) -> list[str]:
     """The stages that are in any of the lists: Foveal's in running order, then the user's."""

@@ -1,16 +1,15 @@
 """An input is the image that a column takes: a view, or `a*b` for view a weighted by map b."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from foveal.runtime.errors import FovealError
 from foveal.shards.codec import Array
 from foveal.shards.recipe import Recipe
-from foveal.train.models.base import Columns
 
 
-def views_of(columns: Columns) -> list[str]:
+def views_of(columns: Iterable[Iterable[str]]) -> list[str]:
     """The views that these columns need, each once."""
     return list(dict.fromkeys(v for column in columns for name in column for v in name.split("*")))
 

@@ -52,3 +52,4 @@ class Card:
     def check_fits(self, store: Store) -> None:
         """Refuse a store whose recipe differs from the run's."""
         check_recipe(self.recipe, self.views, store)
+        store.manifest.recipe.check_own_versions(self.stage_versions)
