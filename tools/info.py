@@ -103,7 +103,7 @@ def _show_results(about: Description, run: Path) -> None:
     from foveal.runtime.terminal import show, show_table
     from foveal.train.evaluation.metrics import TITLES
 
-    columns = {}
+    columns: dict[str, dict[str, float | None]] = {}
     for name, part in (about["heads"] or {"": about}).items():
         own = {
             f"validation ({part['photos']['val']:,})": part["validation"],

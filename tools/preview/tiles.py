@@ -43,7 +43,7 @@ class PhotoViews:
             views = {name: model_input(name, self.views.__getitem__) for name in self.inputs}
         else:
             views = self.views
-        tiles = {"photo": self._with_boxes(views_of([list(views)]))}
+        tiles = {"photo": self._with_boxes(views_of((tuple(views),)))}
         for view, array in views.items():
             if view == "interest":
                 tiles[view] = self._heat_map(array)
@@ -81,7 +81,7 @@ def read_photo_views(
         stale = {s for shard in store.shards for s in shard.unfinished(list(recipe.stages))}
         stages = [stage for stage in recipe.stages if stage not in stale]
     else:  # Whole stages, since a crop's box is a view of its own.
-        stages = list(dict.fromkeys(map(recipe.writer_of, views_of([inputs]))))
+        stages = list(dict.fromkeys(map(recipe.writer_of, views_of((tuple(inputs),)))))
     views = [view for stage in stages for view in recipe.stages[stage].writes if view != PHOTO]
     reader = store.reader([PHOTO, *views])
     ingest = Stages.configure({INGEST: recipe.parameters[INGEST]}).ingest
