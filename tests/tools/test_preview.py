@@ -4,10 +4,12 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from foveal.shards.labels import Scale
 from foveal.train.evaluation.predictions import predict
 from foveal.train.evaluation.statistics import evaluate
 from foveal.train.runs.checkpoint import Checkpoint
@@ -64,6 +66,16 @@ def test_a_page_of_shards_and_a_run_fits_a_phone_and_a_desktop(store, trained, t
     result = evaluate(predict(trained("dinov2"), store, ["test"], "cpu"))
     for figure in result["rmse"], result["constant"]["rmse"]:
         assert f"{figure:.3f}" in page["text"]
+
+
+def test_a_run_on_another_scale_gets_only_correlations(store, trained, tmp_path):
+    run = Checkpoint.load(trained("dinov2"))
+    task = replace(run.card.task, scale=Scale("score", (0, 25, 50, 75, 100)))
+    replace(run, card=replace(run.card, task=task)).save(tmp_path / "other.pt")
+    preview("--shards", store.folder, "--run", tmp_path / "other.pt", "--out", tmp_path / "a.html")
+    page = (tmp_path / "a.html").read_text()
+    assert re.findall("<dt>(.*)</dt>", page) == ["LCC", "SRCC"]
+    assert "predicts scores from 0 to 100" in page and '<polyline points=""' in page
 
 
 def test_photo_files_show_every_view(tmp_path):

@@ -83,6 +83,7 @@ class Evaluation:
     """What evaluation.html shows. `result` is that of `train evaluate --json`."""
 
     task: Task
+    same_scale: bool
     result: dict[str, Any]
     scatter: Scatter
     examples: dict[str, list[Example]]
@@ -91,8 +92,7 @@ class Evaluation:
     def of(cls, predictions: Predictions, store: Store) -> Self:
         task, labels, outcomes = predictions.card.task, predictions.labels, predictions.outcomes
         actual, predicted = outcomes.actual, outcomes.predicted
-        same_scale = task.scale == store.manifest.scale
-        targets = task.targets(labels) if same_scale else None
+        targets = task.targets(labels) if predictions.same_scale else None
         if targets is None:
             errors = np.abs(predicted.argsort().argsort() - actual.argsort().argsort())
         else:
@@ -115,10 +115,11 @@ class Evaluation:
                 )
             ]
 
-        one_scale = same_scale and not task.is_classifier
+        one_scale = predictions.same_scale and not task.is_classifier
         orders = {"Best": -predicted, "Worst": predicted, "Largest errors": -errors}
         return cls(
             task,
+            predictions.same_scale,
             evaluate(predictions),
             Scatter(labels.ids, actual, predicted, one_scale),
             {title: examples(np.argsort(keys)) for title, keys in orders.items()},

@@ -40,7 +40,7 @@ class Gallery:
         return max(2, 1 - int(self.ranking.bands[0].threshold.as_tuple().exponent))
 
     def name(self, score: Score) -> str:
-        name = _without_query(score).removeprefix(self.folder)
+        name = str(score.path).removeprefix(self.folder)
         if self.folder in ("", "/") and os.path.isabs(str(score.path)):  # noqa: PTH117
             name = Path(name).name  # The photos have no folder in common.
         return name if score.key is None else f"{name}: {score.key}"
@@ -100,7 +100,7 @@ def make_gallery(
         notes.append(
             f"There is no thumbnail for {pluralize(failed, 'photo')}. The gallery says why."
         )
-    prefix = os.path.commonprefix(list(map(_without_query, shown)))  # noqa: RUF071
+    prefix = os.path.commonprefix([str(score.path) for score in shown])  # noqa: RUF071
     return Gallery(ranking, thumbnails, notes, prefix[: prefix.rfind("/") + 1], file)
 
 
@@ -109,9 +109,3 @@ def shortened(path: Path) -> Path:
     if not path.is_absolute():
         return path
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else Path(path.name)
-
-
-def _without_query(score: Score) -> str:
-    """A score's path. The query of a URL may hold a token."""
-    path = str(score.path)
-    return path.partition("?")[0] if "://" in path else path
