@@ -14,6 +14,7 @@ class Photo:
     """A photo's (H, W, 3) pixels: upright 8-bit sRGB, within the working size."""
 
     pixels: NDArray[np.uint8]
+    was_large: bool = False  # Only then can its pixels depend on `ingest.decode`.
     _enlarged: dict[int, NDArray[np.uint8]] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -8,6 +8,7 @@ from foveal.pipeline.stages import STAGES
 from foveal.pipeline.stages.base import Stage
 from foveal.pipeline.stages.config import Overrides, Stages
 from foveal.pipeline.stages.custom import default_name, import_path, load_stage
+from foveal.pipeline.stages.ingest import NEW_RECIPE
 from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError
 from foveal.shards.recipe import CLASS, INGEST, StageSpec
@@ -46,7 +47,7 @@ def configure_stages(store: Store | None, settings: Overrides, asked: Iterable[s
         earlier = stored[name].parameters if name in stored else {}
         kept = {field.name: earlier[field.name] for field in fields(stage) if field.name in earlier}
         remembered[name] = {CLASS: import_path(stage), **kept}
-    return Stages.configure(remembered, settings, absent=absent)
+    return Stages.configure({} if store else NEW_RECIPE, remembered, settings, absent=absent)
 
 
 def check_absent_stages(

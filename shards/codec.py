@@ -38,10 +38,13 @@ def fits_png(shape: tuple[int, ...], dtype: str) -> bool:
     return dtype == "uint8" and has_size and shape[2:] in ((), (3,))
 
 
-def encode(array: Array) -> Member:
-    """8-bit grey and RGB become PNG, and any other array NPY."""
+def encode(array: Array, *, find_runs: bool = True) -> Member:
+    """8-bit grey and RGB become PNG, and any other array NPY.
+
+    Without `find_runs`, a PNG takes a third less time, and is larger only where it is flat.
+    """
     if fits_png(array.shape, array.dtype.name):
-        return png(array.shape, _compress(array))
+        return png(array.shape, _compress(array, find_runs))
     buffer = io.BytesIO()
     np.save(buffer, array, allow_pickle=False)
     return Member("npy", buffer.getvalue())
@@ -73,12 +76,13 @@ def png_chunk(chunk: bytes) -> bytes:
     return struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib_ng.crc32(chunk))
 
 
-def _compress(image: Array) -> bytes:
+def _compress(image: Array, find_runs: bool) -> bytes:
     """One fixed filter with zlib-ng is twice as quick as OpenCV's encoder."""
     rows = image.reshape(len(image), -1)
     filtered = np.full((len(rows), 1 + rows.shape[1]), PNG_FILTER_UP, np.uint8)
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
     # ISA-L is quicker still, but now and then gives other bytes for the same image.
-    deflate = zlib_ng.compressobj(1, memLevel=9, strategy=zlib_ng.Z_RLE)
+    strategy = zlib_ng.Z_RLE if find_runs else zlib_ng.Z_HUFFMAN_ONLY
+    deflate = zlib_ng.compressobj(1, memLevel=9, strategy=strategy)
     return deflate.compress(filtered.data) + deflate.flush()

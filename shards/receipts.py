@@ -34,6 +34,7 @@ class Receipt:
     skipped: list[Skip] = field(default_factory=list)
     kept: list[Skip] = field(default_factory=list)  # Stored earlier, and now without an original.
     signatures_checksum: int | None = None
+    large: int = 0  # How many photos can depend on `ingest.decode`. Version 1 did not count them.
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ Parameters = dict[str, Any]
 # The stage that decides which photos a shard holds, and the view in which it keeps their files.
 INGEST = "ingest"
 PHOTO = "photo"
+# Ingest's parameter for how large photos are decoded. A recipe without it has the full decode.
+DECODE, FULL, REDUCED = "decode", "full", "reduced"
 # The parameter in which a user's own stage records its import path. No field can have this name.
 CLASS = "class"
 STAGE_NAME = re.compile(r"[a-z][a-z0-9-]*")  # It becomes a folder's name.

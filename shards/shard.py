@@ -47,6 +47,7 @@ class PendingTar:
     skipped: list[Skip] = field(default_factory=list)
     kept: list[Skip] = field(default_factory=list)
     signatures: bytearray = field(default_factory=bytearray)
+    large: int = 0
 
 
 @dataclass(frozen=True)
@@ -181,6 +182,7 @@ class Shard:
             skipped=pending.skipped,
             kept=pending.kept,
             signatures_checksum=crc32(pending.signatures) if stage == INGEST else None,
+            large=pending.large,
         )
         write_receipt(self._local_path(self._receipt_name(stage)), receipt, index_line)
 

@@ -8,10 +8,12 @@ import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from PIL import Image
 
 from foveal.pipeline.decoding import boxes
+from foveal.pipeline.decoding.drafts import Size, load_draft, smallest_draft
 from foveal.pipeline.decoding.reasons import BROKEN, Rejected
 from foveal.shards import metadata
 from foveal.shards.metadata import JPEG_END, JPEG_SCAN, JpegSegment, riff_chunk
@@ -55,12 +57,17 @@ def _webp_ends_early(name: bytes, body: bytes) -> bool:
     return True
 
 
-def read_jpeg(image: Image.Image, content: bytes, draft: tuple[int, int] | None) -> Image.Image:
-    """Decode an opened JPEG. Only a suspect file is decoded more than once."""
-    image.draft(None, draft)
+def read_jpeg(
+    image: Image.Image, content: bytes, draft: Size | None, reduce_to: int | None
+) -> Image.Image:
+    """Decode an opened JPEG at `draft`, or at the least that the working size `reduce_to` needs.
+
+    Only a suspect file is decoded more than once. It is checked at `draft`, whatever `reduce_to`.
+    """
+    size = (reduce_to and smallest_draft(image, reduce_to)) or draft
     failure = None
     try:
-        image.load()
+        load_draft(image, size)
     except OSError as error:
         failure = error
     if not (failure or content.endswith(b"\0") or SECTOR in content):
@@ -69,10 +76,10 @@ def read_jpeg(image: Image.Image, content: bytes, draft: tuple[int, int] | None)
     lacks_end = segments[-1].data.stop == len(content)
     if lacks_end:
         content = content.removesuffix(b"\xff")
-        image = _decode(content + JPEG_END, draft)
+        image = _decode(content + JPEG_END, size)
     elif failure:
         raise failure
-    suspect = _SuspectJpeg(content, segments, image, draft)
+    suspect = _SuspectJpeg(content, segments, draft)
     if not suspect.are_zeros_real():
         raise Rejected(ZERO_FILLED)
     if lacks_end and (not suspect.has_every_scan() or suspect.reads_past(len(content))):
@@ -86,8 +93,11 @@ class _SuspectJpeg:
 
     content: bytes
     segments: list[JpegSegment]
-    image: Image.Image
-    draft: tuple[int, int] | None
+    draft: Size | None
+
+    @cached_property
+    def _pixels(self) -> bytes:
+        return _decode(self.content + JPEG_END, self.draft).tobytes()
 
     def are_zeros_real(self) -> bool:
         """Whether the longest run of zeros is a flat area, or padding that is never decoded.
@@ -116,7 +126,7 @@ class _SuspectJpeg:
         # Where restart markers were lost, the decoder skips to the one that is due.
         noise = NOISE if rest.startswith(restart) else NOISE + restart + NOISE
         changed = _decode(self.content[:offset] + noise + rest + JPEG_END, self.draft)
-        return changed.tobytes() != self.image.tobytes()
+        return changed.tobytes() != self._pixels
 
     def has_every_scan(self) -> bool:
         """Whether a progressive JPEG gives the last bit of each channel's 64 coefficients."""
@@ -148,8 +158,5 @@ class _SuspectJpeg:
         return next(ANY_MARKER.finditer(self.content, offset)).start()
 
 
-def _decode(content: bytes, draft: tuple[int, int] | None) -> Image.Image:
-    image = Image.open(io.BytesIO(content), formats=["JPEG"])
-    image.draft(None, draft)
-    image.load()
-    return image
+def _decode(content: bytes, draft: Size | None) -> Image.Image:
+    return load_draft(Image.open(io.BytesIO(content), formats=["JPEG"]), draft)

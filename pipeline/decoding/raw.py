@@ -24,7 +24,7 @@ FULL_SIZE = 0.95  # A full-size preview lacks the sensor's margins.
 UNSUPPORTED = "camera raw that is damaged, or that LibRaw does not support"
 
 
-def read(file: BinaryIO, working_size: int) -> Image.Image:
+def read(file: BinaryIO, working_size: int, reduce_to: int | None) -> Image.Image:
     """The camera's own preview if it is large enough, else a quick demosaic of the sensor data."""
     rawpy = import_extra(NEEDS_RAW)
     file.seek(0)
@@ -33,7 +33,7 @@ def read(file: BinaryIO, working_size: int) -> Image.Image:
             check_size(raw.sizes.width, raw.sizes.height)
             long_side = max(raw.sizes.width, raw.sizes.height)
             with suppress(Rejected), rejecting_damage():
-                preview = _preview(raw, working_size)
+                preview = _preview(raw, working_size, reduce_to)
                 if max(preview.size) >= min(working_size, FULL_SIZE * long_side):
                     return preview
         file.seek(0)  # LibRaw forgets the file after a damaged preview.
@@ -44,12 +44,12 @@ def read(file: BinaryIO, working_size: int) -> Image.Image:
         raise Rejected(UNSUPPORTED) from None
 
 
-def _preview(raw: Any, working_size: int) -> Image.Image:
+def _preview(raw: Any, working_size: int, reduce_to: int | None) -> Image.Image:
     """The largest embedded image, tagged with the orientation that turns it upright."""
     data = raw.extract_thumb().data
     if isinstance(data, bytes):
         header = Image.open(io.BytesIO(data), formats=["JPEG"])
-        image = read_jpeg(header, data, (2 * working_size, 2 * working_size))
+        image = read_jpeg(header, data, (2 * working_size, 2 * working_size), reduce_to)
     else:
         image = _to_image(data)
     number = orientation(image)

@@ -7,12 +7,11 @@ from PIL import Image, UnidentifiedImageError
 
 from foveal.pipeline.decoding import damage, heif, raw, tiff
 from foveal.pipeline.decoding.colour import COLOUR_TAGS
+from foveal.pipeline.decoding.drafts import DRAFT_PIXELS
 from foveal.pipeline.decoding.formats import RAW, identify
 from foveal.pipeline.decoding.reasons import BROKEN, Rejected, check_size, rejecting_damage
 from foveal.shards.metadata import jpeg_segments
 
-# Past this, a JPEG is decoded at a fraction of its size to spare memory.
-DRAFT_PIXELS = 64_000_000
 # These decoders mistake a failed read for damage, so a file up to this size is read beforehand.
 BUFFERED_FORMATS, BUFFERED_BYTES = ("TIFF", "HEIF"), 2**27
 PYTHON_HEADER_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "GIF")
@@ -28,14 +27,18 @@ def read_header(file: BinaryIO) -> Image.Image | None:
     return _open(file, kind) if kind in PYTHON_HEADER_FORMATS else None
 
 
-def open_image(file: BinaryIO, working_size: int) -> Image.Image:
-    """Decode a photo. A bad one raises `Rejected`; `OSError` and `MemoryError` pass through."""
+def open_image(file: BinaryIO, working_size: int, *, draft: bool = False) -> Image.Image:
+    """Decode a photo. A bad one raises `Rejected`; `OSError` and `MemoryError` pass through.
+
+    With `draft`, a JPEG or a raw file's preview is decoded at the least that `working_size` needs.
+    """
     with rejecting_damage():
         kind = identify(file)
     is_buffered = kind in BUFFERED_FORMATS and file.seek(0, io.SEEK_END) <= BUFFERED_BYTES
     try:
         with rejecting_damage():
-            return _decode(io.BytesIO(_content(file)) if is_buffered else file, kind, working_size)
+            source = io.BytesIO(_content(file)) if is_buffered else file
+            return _decode(source, kind, working_size, working_size if draft else None)
     except Rejected as reason:
         if not is_buffered and str(reason) == BROKEN:
             file.seek(0)
@@ -59,9 +62,9 @@ def open_stored(content: bytes) -> Image.Image:
     return image
 
 
-def _decode(file: BinaryIO, kind: str, working_size: int) -> Image.Image:
+def _decode(file: BinaryIO, kind: str, working_size: int, reduce_to: int | None) -> Image.Image:
     if kind == RAW:
-        return raw.read(file, working_size)
+        return raw.read(file, working_size, reduce_to)
     if kind == "TIFF":
         return tiff.read(file)
     image = _open(file, kind)
@@ -70,7 +73,7 @@ def _decode(file: BinaryIO, kind: str, working_size: int) -> Image.Image:
     draft = (2 * working_size, 2 * working_size) if pixels > DRAFT_PIXELS else None
     with rejecting_damage(pixels):
         if kind == "JPEG":
-            return damage.read_jpeg(image, content, draft)
+            return damage.read_jpeg(image, content, draft, reduce_to)
         damage.check_zero_fill(kind, content)
         if kind in ("HEIF", "AVIF"):
             return heif.read(image, content, draft)

@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from threading import Lock
 
 import cv2
 import torch
+from threadpoolctl import threadpool_limits
 
 from foveal.pipeline.batch import Batch, batch_size_for, prefers_canvas
 from foveal.pipeline.decoding import BROKEN, CRASHES, Rejected
@@ -56,6 +57,7 @@ def check_ready(stages: dict[str, Stage], resources: WorkerResources) -> None:
 def build_shard(job: Job, resources: WorkerResources) -> None:
     """Write the job's tars that are still not fresh."""
     prepare(torch.device(resources.device))
+    _use_one_blas_thread()
     torch.set_num_threads(1 if backend_of(resources.device).is_accelerator else resources.threads)
     cv2.setNumThreads(1)
 
@@ -67,6 +69,12 @@ def build_shard(job: Job, resources: WorkerResources) -> None:
         unfinished = job.shard.unfinished(job.unfinished)
     if unfinished:
         _write_tars(job, unfinished, resources)
+
+
+@cache
+def _use_one_blas_thread() -> None:
+    """Every core has a thread that decodes, and reducing a photo multiplies matrices."""
+    threadpool_limits(1, "blas")
 
 
 def _write_tars(job: Job, names: list[str], resources: WorkerResources) -> None:
@@ -115,8 +123,9 @@ def _ingest(
     for sample, photo_signature, skip in map_ahead(ingest, job.shard.plan.ids, threads, ahead):
         if skip:
             (output.kept if sample else output.skipped).append(skip)
-        if sample:
+        if sample and sample.photo:
             output.signatures += photo_signature
+            output.large += sample.photo.was_large
             yield sample
 
 

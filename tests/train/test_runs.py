@@ -88,7 +88,7 @@ def test_a_seed_decides_the_weights_and_a_run_records_how_it_was_made(store, tmp
 
     card = torch.load(tmp_path / "c/best.pt", weights_only=True)["card"]
     assert (card["settings"]["seed"], card["protocol"]) == (1, "the table's split column")
-    assert card["recipe"]["ingest"] == {"working_size": 800}
+    assert card["recipe"]["ingest"] == {"working_size": 800, "decode": "reduced"}
     assert torch.__version__.startswith(card["environment"]["torch"])
     log = EventAccumulator(str(tmp_path / "c/tensorboard")).Reload()
     losses = [epoch["val_loss"] for epoch in progress_of(tmp_path / "c")["epochs"]]

@@ -3,16 +3,20 @@
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import storage
 from foveal.runtime.text import command
-from foveal.shards.recipe import INGEST, Parameters
+from foveal.shards.recipe import DECODE, FULL, INGEST, Parameters
+from foveal.shards.shard import Shard
 from foveal.shards.store import Store
 
 
 def check_recipe(recipe: dict[str, Parameters], views: list[str], store: Store) -> None:
     """Raise unless `store` makes `views` as `recipe` does, and name the command that fixes it."""
+    if not _decodes_otherwise(recipe, store):
+        recipe = with_decoding_of(store, recipe)
     changes = {}
     for stage, stored in store.manifest.recipe.parameters_for(views).items():
         # An empty value is the default, which a recipe may leave out.
-        wanted = (dict.fromkeys(stored, "") | recipe.get(stage, {})).items()
+        defaults = {k: FULL if (stage, k) == (INGEST, DECODE) else "" for k in stored}
+        wanted = (defaults | recipe.get(stage, {})).items()
         if options := [f"--set={stage}.{k}={v}" for k, v in wanted if stored.get(k) != v]:
             changes[stage] = options
     if changes:
@@ -20,6 +24,35 @@ def check_recipe(recipe: dict[str, Parameters], views: list[str], store: Store) 
             f"{store.folder} was built with another recipe than the run. "
             f"{_how_to_rebuild(store, changes)}"
         )
+
+
+def check_init(recipe: dict[str, Parameters], store: Store) -> None:
+    """Refuse a store whose digests would hide the training photos of a run with no signatures."""
+    if _decodes_otherwise(recipe, store):
+        option = f"--set={INGEST}.{DECODE}={_decoding(recipe)}"
+        raise FovealError(
+            f"{store.folder} decodes large photos in another way than the --init run, so any that "
+            f"it trained on cannot be kept out of val and test. "
+            f"{_how_to_rebuild(store, {INGEST: [option]})} If it saw none, add --keep-copies."
+        )
+
+
+def with_decoding_of(store: Store, recipe: dict[str, Parameters]) -> dict[str, Parameters]:
+    """`recipe`, but decoding large photos as `store` does."""
+    own = {k: v for k, v in recipe.get(INGEST, {}).items() if k != DECODE}
+    stored = store.manifest.recipe.parameters[INGEST]
+    return recipe | {INGEST: own | {k: v for k, v in stored.items() if k == DECODE}}
+
+
+def _decoding(recipe: dict[str, Parameters]) -> str:
+    return recipe.get(INGEST, {}).get(DECODE, FULL)
+
+
+def _decodes_otherwise(recipe: dict[str, Parameters], store: Store) -> bool:
+    """Whether the store's decoding differs from the recipe's, and it has photos that show it."""
+    if _decoding(recipe) == _decoding(store.manifest.recipe.parameters):
+        return False
+    return any(receipt and receipt.large for receipt in map(Shard.ingested, store.shards))
 
 
 def _how_to_rebuild(store: Store, changes: dict[str, list[str]]) -> str:
