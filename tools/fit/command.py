@@ -26,7 +26,7 @@ from foveal.runtime.terminal import say
 from foveal.runtime.text import command, pluralize
 from foveal.shards.labels import Labels
 from foveal.shards.status import status_of
-from foveal.shards.store import Store
+from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 from foveal.tools.fit.reference import reference_scores
 from foveal.tools.fit.verdict import NO_START, Report, judge
 from foveal.train.builtin import COMBINED, NAMES, load_builtin
@@ -45,6 +45,7 @@ from foveal.train.runs.directory import (
 )
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import inherit_architecture
+from foveal.train.runs.recipe_check import with_decoding_of
 from foveal.train.settings import Settings
 
 STORE = "shards"
@@ -68,8 +69,11 @@ def fit_folder(
             raise FovealError("A fit cannot start from the run that it replaces. Leave out --init.")
         baseline = _load_baseline(init)
         shards, card = inside(out, STORE), baseline.card
+        recipe = card.recipe
+        if (shards / MANIFEST_NAME).exists():  # Another decoding would rebuild every photo.
+            recipe = with_decoding_of(open_shards(shards), recipe)
         with _notes_only_on_error():  # The build repeats them.
-            plan = plan_build(source, shards, card.views, card.recipe, None, prune=prune)
+            plan = plan_build(source, shards, card.views, recipe, None, prune=prune)
             _check_ratings(plan.labels or plan.store.labels(), plan.store, source)
         model = baseline.model(CPU)  # Now, so that a failed download wastes no build.
 
@@ -80,7 +84,7 @@ def fit_folder(
             source,
             shards,
             views=card.views,
-            settings=card.recipe,
+            settings=recipe,
             prune=prune,
             device=device_name,
             workers_per_gpu=workers_per_gpu,
