@@ -96,6 +96,5 @@ class Choice:
         grouped = "SELECT 1 FROM rows WHERE group_id IS NOT NULL"
         if rule.best_of_group and not self._db.execute(grouped).fetchone():
             raise FovealError(
-                f"{self._scores} has no groups, which `foveal score --out` gives photo files only. "
-                "Score them again, or drop --best-of-group."
+                f"{self._scores} has no groups. Score again with --groups, or drop --best-of-group."
             )
