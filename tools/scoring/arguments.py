@@ -24,7 +24,7 @@ def split_arguments(
     arguments: Sequence[Argument], builtin: str | None
 ) -> tuple[Path | None, Sequence[Argument]]:
     """Return the run, or None if every argument is to be scored, and what to score."""
-    first, *rest = arguments
+    first, rest = arguments[0], arguments[1:]
     is_input = os.path.exists(first) or _names_data(str(first))  # noqa: PTH110 - it never raises
     # A mistyped run must be an error, and not a missing photo that a built-in model skips.
     if _is_run(first) or (not (is_input or builtin) and (rest or str(first) in NAMES)):

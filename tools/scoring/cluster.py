@@ -23,7 +23,7 @@ from foveal.pipeline.executors.resources import Work, WorkerResources
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
 from foveal.tools.scoring.arguments import load_model
-from foveal.tools.scoring.journal import Rows, to_row
+from foveal.tools.scoring.journal import Rows, to_rows
 from foveal.tools.scoring.samples import score_sources
 from foveal.tools.scoring.scorer import Scorer
 from foveal.tools.scoring.sources import Source
@@ -150,4 +150,4 @@ def _score_block(request: Request, sources: Block, resources: WorkerResources) -
             _thread.scorer = Scorer(checkpoint, torch.device(resources.device))
             _thread.request = request
     scores = score_sources(_thread.scorer, sources, request.image_column, request.signatures)
-    return pickle.dumps([(source.number, score and to_row(score)) for source, score in scores])
+    return pickle.dumps([(source.number, row) for source, row in to_rows(scores)])

@@ -19,7 +19,7 @@ from foveal.runtime.text import pluralize
 from foveal.tools.scoring.arguments import load_model
 from foveal.tools.scoring.formats import EXCEL_ROWS, TEXT_FORMATS, Columns, write_scores
 from foveal.tools.scoring.groups import find_groups
-from foveal.tools.scoring.journal import Journal, Rows, to_row
+from foveal.tools.scoring.journal import Journal, Rows, to_rows
 from foveal.tools.scoring.samples import score_sources
 from foveal.tools.scoring.score import Score
 from foveal.tools.scoring.scorer import Scorer
@@ -168,7 +168,7 @@ class _Scoring:
                 journal.add(reported(rows))
 
     def _score_here(self, scorer: Scorer, sources: Iterable[Source]) -> Generator[Rows]:
-        yield ((source, score and to_row(score)) for source, score in self._score(scorer, sources))
+        yield to_rows(self._score(scorer, sources))
 
     def _score_on_workers(self, sources: Iterable[Source]) -> Generator[Rows]:
         # Imported here, since Dask is slow to import.

@@ -31,7 +31,11 @@ class Row(NamedTuple):
 Rows = Iterator[tuple[Source, Row | None]]  # None follows a container's last row.
 
 
-def to_row(score: Score) -> Row:
+def to_rows(scores: Iterable[tuple[Source, Score | None]]) -> Rows:
+    return ((source, _to_row(score) if score else None) for source, score in scores)
+
+
+def _to_row(score: Score) -> Row:
     fields = {k: v for k, v in vars(score).items() if v is not None and k not in NOT_IN_JSON}
     return Row(score.score, score.error, score.signature, json.dumps(fields))
 

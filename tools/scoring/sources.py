@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate
@@ -123,7 +123,7 @@ def _expand_braces(pattern: str) -> Iterable[str]:
         raise FovealError(f"A pattern may stand for {MAX_PATTERN_NAMES:,} files. Narrow its range.")
     try:
         return braceexpand(pattern, escape=False)
-    except UnbalancedBracesError:
+    except ValueError:  # Its braces are unbalanced.
         return [pattern]
 
 
