@@ -9,6 +9,7 @@ from typing import Self
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate, on_disk
 from foveal.shards.store import Store
+from foveal.train.builtin import NAMES
 from foveal.train.evaluation.results import Results
 from foveal.train.evaluation.table import TableOptions, read_predictions
 from foveal.train.runs.series import read_series
@@ -40,7 +41,12 @@ class Method:
 
     @property
     def is_table(self) -> bool:
-        return self.path.suffix.lower() in TABLE_SUFFIXES and not self.path.is_dir()
+        """A file with a table's suffix, or any other file that is not a checkpoint."""
+        if self.path.suffix.lower() in TABLE_SUFFIXES:
+            return not self.path.is_dir()
+        from foveal.train.runs.lookup import is_run  # Only here, as it imports torch.
+
+        return self.path.is_file() and not is_run(self.path) and str(self.path) not in NAMES
 
 
 def _split_column(text: str) -> tuple[str, str | None]:

@@ -34,7 +34,7 @@ def predict_series(
         folds = []
         for run in series.folders(folder, seed):
             with suppress(NoPhotos):  # A fold of a small data set can be empty.
-                folds.append(predictor.predict(run, ["test"]))
+                folds.append(predictor.predict(run, ["test"], is_own=True))
         seeds[f"seed{seed}"] = _pool(folder, folds, series, predictor.store)
     return as_repeats(seeds)
 

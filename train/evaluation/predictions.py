@@ -86,12 +86,15 @@ class Predictor:
         has_its_photos = is_alike and 2 * len(trained) >= card.photos["train"]
         return has_its_photos or len(trained | held_out) >= NEARLY_ALL * len(digests)
 
-    def predict(self, run: Path, splits: Sequence[str], cache: Path | None = None) -> Predictions:
+    def predict(
+        self, run: Path, splits: Sequence[str], cache: Path | None = None, *, is_own: bool = False
+    ) -> Predictions:
+        """As the function `predict`. With `is_own`, this is known to be the run's own data."""
         checkpoint = load_run(run)
         card, scale = checkpoint.card, self.store.manifest.scale
         card.check_fits(self.store)
         task = card.task if card.task.scale == scale else None
-        is_own = self.is_own_data(checkpoint)
+        is_own = is_own or self.is_own_data(checkpoint)
         # A run's protocol belongs to its own data, and one that held nothing out tests nothing.
         settings = card.settings if is_own and card.settings.protocol != "all" else Settings()
         if not task:

@@ -74,7 +74,7 @@ def show_comparison(result: Report, form: str, metrics: Sequence[str] | None = N
     elif form == "markdown":
         rows = [list(map(markup.escape_markdown, row)) for row in values + differences]
         print(markup.markdown_table(header, rows))
-        print("\n".join(map(markup.escape_markdown, notes)))
+        print(markup.escape_markdown(" ".join(notes)))
     else:
         show_table(header, values + differences)
         for note in "", *notes:

@@ -22,9 +22,9 @@ from foveal.train.evaluation.table_columns import EVALUATE_HEADINGS, LOW_HIGH, V
 from foveal.train.evaluation.table_photos import UNMATCHED, match_photos, photo_columns
 from foveal.train.settings import Settings
 
-# Bare scores count as on the labels' scale if they overshoot its ends by at most this share of it,
-# and their mean is within this many of the labels' standard deviations of the labels' mean.
-MAX_OVERSHOOT, MAX_BIAS = 0.1, 0.5
+# Bare scores count as on the labels' scale if nearly all lie within its ends, give or take a share
+# of its length, and their mean is within so many standard deviations of the labels' mean.
+NEARLY_ALL, MAX_OVERSHOOT, MAX_BIAS = 0.98, 0.1, 0.5
 
 
 @dataclass(frozen=True)
@@ -195,8 +195,8 @@ def _own_task(table: Table, rows: Rows, task: Task, labels: Labels, scores: Floa
 def _looks_on_scale(table: Table, scores: Floats, labels: Labels, scale: Scale) -> bool:
     low, high = scale.ratings[0], scale.ratings[-1]
     margin, bias = MAX_OVERSHOOT * (high - low), abs(scores.mean() - labels.scores.mean())
-    is_inside = low - margin <= scores.min() and scores.max() <= high + margin
-    fits = bool(is_inside and bias <= MAX_BIAS * labels.scores.std())
+    inside = ((low - margin <= scores) & (scores <= high + margin)).mean()
+    fits = bool(inside >= NEARLY_ALL and bias <= MAX_BIAS * labels.scores.std())
     taken, other = (
         ("the scale of", "--other-scale") if fits else ("another scale than", "--same-scale")
     )

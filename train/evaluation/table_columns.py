@@ -8,7 +8,7 @@ import numpy as np
 from foveal.runtime.cells import BLANKS, NUMBERED, is_number
 from foveal.runtime.errors import FovealError
 from foveal.runtime.table import Table
-from foveal.runtime.terminal import warn
+from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import summarize_names
 from foveal.shards.labels import Floats
 
@@ -77,11 +77,17 @@ def _score_column(table: Table, numeric: list[int], name: str | None) -> int | N
         name = name or (own if headings.issubset(table.header) else None)
     if name:
         return table.named(name, option)
-    columns = [n for n in numeric if n not in table.matching(BYSTANDERS)]
-    # These are predictions only if nothing else is: pandas' index has no heading.
-    vague = table.matching("column 1|mos") if table.has_header else []
-    columns = [n for n in columns if n not in vague] or [n for n in columns if n > 0]
-    return table.only(columns, option) if columns else None
+    passed_over = table.matching(BYSTANDERS)
+    if table.matching(r".*\bpred.*"):  # Beside a prediction, the mean opinion score is the label.
+        passed_over += table.matching("mos")
+    if table.has_header:  # The index that pandas writes has no heading.
+        passed_over += table.matching("column 1")
+    if not (columns := [n for n in numeric if n not in passed_over]):
+        return None
+    column = table.only(columns, option)
+    if len(numeric) > 1:
+        say(f"Took the predictions in {table} from the column {table.header[column]!r}.")
+    return column
 
 
 def _is_numeric(table: Table, column: int) -> bool:

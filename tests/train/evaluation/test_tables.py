@@ -92,6 +92,7 @@ def test_what_is_missing_or_unknown_is_named(scenes, table):
     ("header", "row", "more", "message"),
     [
         ("id,a,b", "{n},{s},1", "", "several columns fit ('a', 'b'). Choose with t.csv:COLUMN"),
+        ("id,mos,score", "{n},{s},1", "", "several columns fit ('mos', 'score')"),
         ("id,score", "{n},{s}", "./set/5.jpg,1", "line 62 gives the photo set/5.jpg another"),
         ("id,score", "{n},{s}", "5,high", "line 62: 'high' in 'score' is not a number"),
         ("id,image,score", "{n},1.jpg,{s}", "", "Choose with --photo-column"),
