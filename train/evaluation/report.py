@@ -126,6 +126,8 @@ def write_predictions(results: Results, path: Path) -> None:
             columns[f"{name}_high"] = [int(flag) if results.task else None for flag in flags]
         for name, shares in zip(results.output_names, outcomes.probabilities.T, strict=True):
             columns[f"p_{name}"] = shares.round(6).tolist()
+        if results.trained_on is not None:
+            columns["trained_on"] = results.trained_on.astype(int).tolist()
         if len(results.repeats) > 1:
             columns["run"] = [run] * len(labels)
         rows += zip(*columns.values(), strict=True)

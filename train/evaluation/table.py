@@ -55,7 +55,10 @@ def read_predictions(
     task, mean_target = _task(table, values, given, data, photos, options.same_scale)
     if is_own:
         data = _with_own_splits(data, table, given, photos)
-    wanted, stated = rows_in(data, splits, task), _column(table, "split")
+    wanted = rows_in(data, splits, task)
+    # Foveal's own file may be of another data set, whose train split its run never saw.
+    heading, mark = ("trained on", "1") if is_own else ("split", "train")
+    stated = _column(table, heading)
     runs = _column(table, "run") if is_own else None
 
     def results_of(rows: Rows) -> Results:
@@ -78,7 +81,7 @@ def read_predictions(
             output_names=_output_names(values.bins),
             task=task,
             mean_target=mean_target,
-            trained_on=None if stated is None else stated[found] == "train",
+            trained_on=None if stated is None else stated[found] == mark,
             missing=data.labels.take(wanted[row_of == UNMATCHED]).ids,
             unmatched=[names[row] for row in np.flatnonzero(photos == UNMATCHED)],
         )
@@ -114,8 +117,8 @@ def _report_gaps(path: Path, results: Results, splits: Sequence[str]) -> None:
         held_out = np.array(results.labels.splits) != "train"
         if count_seen := int((results.trained_on & held_out).sum()):
             warn(
-                f"{path} puts {pluralize(count_seen, 'held-out photo')} in its own train split, "
-                "which inflates the results."
+                f"{path} says that its method trained on {pluralize(count_seen, 'held-out photo')}"
+                ", which inflates the results."
             )
 
 

@@ -18,7 +18,7 @@ SCORE_HEADINGS = {"path", "score", "spread", "percentile"}
 BYSTANDERS = (
     r"(actual|true|real|human|gt|ground truth|target|label)( (score|mos|mean|rating|label))?|y true"
     r"|(\w+ )?(std|sd|stdev|var|variance)|spread|percentile|rank|fold|seed|split|width|height"
-    r"|index|idx|row|unnamed \d+"
+    r"|group|index|idx|row|unnamed \d+"
 )
 LOW_HIGH = (0.0, 1.0)
 SUM_TOLERANCE, MEAN_TOLERANCE = 0.05, 0.02  # For rounding. The second is a share of the scale.

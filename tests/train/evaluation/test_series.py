@@ -66,13 +66,17 @@ def test_another_data_set_keeps_its_splits_and_gets_only_correlations(store, fol
     assert "only LCC and SRCC apply" in invoke(store, "evaluate", run).stdout
 
 
-def test_each_fold_is_a_repeat_on_another_data_set_without_its_training_photos(store, folds):
+def test_each_fold_is_a_repeat_on_another_data_set_without_its_training_photos(
+    store, folds, tmp_path
+):
     result = json_of(store, "evaluate", folds, "--split=all")
     assert "0.jpg" in [name.split()[0] for name in result["also_in_training"]]
     assert (result["n"], result["trained_on"]) == (20 - len(result["also_in_training"]), 0)
     kept = json_of(store, "evaluate", folds, "--split=all", "--keep-copies")
     each = [predict(run, store, ["all"], keep_copies=True) for run in folds.glob("seed*")]
     assert (kept["n"], len(kept["repeats"])) == (20, 4) and kept["trained_on"]
+    invoke(store, "evaluate", folds, "--split=all", "--predictions", tmp_path / "p.csv")
+    assert json_of(store, "evaluate", tmp_path / "p.csv", "--split=all")["trained_on"] == 0
     assert kept["lcc"] == pytest.approx(np.mean([one.outcomes.metrics()["lcc"] for one in each]))
 
 
