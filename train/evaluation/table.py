@@ -18,7 +18,13 @@ from foveal.train.data.run_data import RunData
 from foveal.train.data.task import AVA_SCALE, Task
 from foveal.train.evaluation.metrics import CORRELATIONS, PhotoResults
 from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task, rows_in
-from foveal.train.evaluation.table_columns import EVALUATE_HEADINGS, LOW_HIGH, Values, read_values
+from foveal.train.evaluation.table_columns import (
+    EVALUATE_HEADINGS,
+    LOW_HIGH,
+    Values,
+    has_headings,
+    read_values,
+)
 from foveal.train.evaluation.table_photos import UNMATCHED, match_photos, photo_columns
 from foveal.train.settings import Settings
 
@@ -45,13 +51,17 @@ def read_predictions(
     table = read_table(path, options.encoding, options.decimal, options.photo_column)
     keys = photo_columns(table, options.photo_column)
     photos, names = match_photos(table, keys, data.labels.ids)
+    # Other rows, such as one of totals, are named but not read.
+    matched = photos != UNMATCHED
+    unmatched = [names[row] for row in np.flatnonzero(~matched)]
+    table = replace(table, grid=table.grid[matched], origins=table.origins[matched])
+    photos = photos[matched]
     values = read_values(table, keys, column, store.manifest.scale.ratings)
-    given = np.flatnonzero((photos != UNMATCHED) & ~np.isnan(values.scores))
-    given = given[~np.isnan(data.labels.scores[photos[given]])]
+    given = np.flatnonzero(~np.isnan(values.scores + data.labels.scores[photos]))
     if not len(given):
         raise NoPhotos(f"{path} has no prediction for any labelled photo in {store.folder}.")
 
-    is_own = EVALUATE_HEADINGS.issubset(table.header)
+    is_own = has_headings(table, EVALUATE_HEADINGS)
     task, mean_target = _task(table, values, given, data, photos, options.same_scale)
     if is_own:
         data = _with_own_splits(data, table, given, photos)
@@ -83,7 +93,7 @@ def read_predictions(
             mean_target=mean_target,
             trained_on=None if stated is None else stated[found] == mark,
             missing=data.labels.take(wanted[row_of == UNMATCHED]).ids,
-            unmatched=[names[row] for row in np.flatnonzero(photos == UNMATCHED)],
+            unmatched=unmatched,
         )
 
     parts = {"": given}
@@ -181,7 +191,7 @@ def _task(
 
 def _own_task(table: Table, rows: Rows, task: Task, labels: Labels, scores: Floats) -> Task | None:
     """`task` with the label rule that made a file of `train evaluate`, if this is one."""
-    if not EVALUATE_HEADINGS.issubset(table.header):
+    if not has_headings(table, EVALUATE_HEADINGS):
         return None
     actual, predicted = table.numbers(table.listed("actual_high,predicted_high", ""))[rows].T
     lows = [*labels.scores[actual == 0], *(() if task.is_classifier else scores[predicted == 0])]

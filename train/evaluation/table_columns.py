@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from foveal.runtime.cells import BLANKS, NUMBERED, is_number
+from foveal.runtime.cells import BLANKS, NUMBERED, is_number, plain
 from foveal.runtime.errors import FovealError
 from foveal.runtime.table import Table
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import summarize_names
 from foveal.shards.labels import Floats
 
-EVALUATE_HEADINGS = {"id", "split", "actual", "predicted", "actual_high", "predicted_high"}
+EVALUATE_HEADINGS = {"id", "split", "actual", "predicted", "actual high", "predicted high"}
 SCORE_HEADINGS = {"path", "score", "spread", "percentile"}
 # Headings of numbers that tables often hold beside their predictions.
 BYSTANDERS = (
     r"(actual|true|real|human|gt|ground truth|target|label)( (score|mos|mean|rating|label))?|y true"
     r"|(\w+ )?(std|sd|stdev|var|variance)|spread|percentile|rank|fold|seed|split|width|height"
-    r"|group|index|idx|row|unnamed \d+"
+    r"|group|index|idx|row|unnamed \d+|(actual|predicted) high|trained on"
 )
 LOW_HIGH = (0.0, 1.0)
 SUM_TOLERANCE, MEAN_TOLERANCE = 0.05, 0.02  # For rounding. The second is a share of the scale.
@@ -31,6 +31,10 @@ class Values:
     scores: Floats
     bins: tuple[float, ...]
     probabilities: Floats
+
+
+def has_headings(table: Table, headings: set[str]) -> bool:
+    return headings.issubset(map(plain, table.header))
 
 
 def read_values(
@@ -74,7 +78,7 @@ def read_values(
 def _score_column(table: Table, numeric: list[int], name: str | None) -> int | None:
     option = f"{table}:COLUMN"
     for headings, own in (EVALUATE_HEADINGS, "predicted"), (SCORE_HEADINGS, "score"):
-        name = name or (own if headings.issubset(table.header) else None)
+        name = name or (own if has_headings(table, headings) else None)
     if name:
         return table.named(name, option)
     passed_over = table.matching(BYSTANDERS)

@@ -81,7 +81,7 @@ def test_a_distribution_gives_the_emd_only_over_the_stores_ratings(scenes, label
 
 
 def test_what_is_missing_or_unknown_is_named(scenes, table):
-    file = table("id,score", "set/{n}.jpg,{s}", skip=(3, 4, 40), more="set/4.jpg,\nother.jpg,2")
+    file = table("id,score", "set/{n}.jpg,{s}", skip=(3, 4, 40), more="set/4.jpg,\nother.jpg,sum")
     result, done = json_of(scenes, "evaluate", file), invoke(scenes, "evaluate", file)
     assert (result["n"], sorted(result["missing"])) == (23, ["set/3.jpg", "set/4.jpg"])
     assert result["unmatched"] == ["other.jpg"] and "other.jpg" in done.stderr
@@ -97,7 +97,7 @@ def test_what_is_missing_or_unknown_is_named(scenes, table):
         ("id,score", "{n},{s}", "5,high", "line 62: 'high' in 'score' is not a number"),
         ("id,image,score", "{n},1.jpg,{s}", "", "Choose with --photo-column"),
         ("id,score", "x{n}.jpg,{s}", "", "No photo in t.csv is in the store"),
-        ("id,p1,p2,p3,p4,p5,p6,p7", "{n},{p}", "x,1,1,0,0,0,0,0", "does not add up to 1"),
+        ("id,p1,p2,p3,p4,p5,p6,p7", "{n},{p}", "5,1,1,0,0,0,0,0", "does not add up to 1"),
     ],
 )
 def test_an_ambiguous_table_is_refused(scenes, table, header, row, more, message):
