@@ -61,7 +61,8 @@ def test_it_names_the_code_and_the_terms_that_a_checkpoint_needs(tmp_path):
 
 
 def test_built_in_models_go_by_name():
-    assert info("--json")["heads"].keys() == {"beauty", "quality"}
+    heads = info("--json")["heads"]
+    assert all(0.8 < heads[name]["cross_validation"]["srcc"] < 1 for name in ("beauty", "quality"))
     assert "1,162 photos" in info("quality") and "research" not in info("quality")
 
 
