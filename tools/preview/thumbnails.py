@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from foveal.pipeline.decoding import Rejected
+from foveal.pipeline.decoding import Rejected, read_header
 from foveal.pipeline.decoding.formats import identify
 from foveal.pipeline.decoding.heif import open_heic
 from foveal.pipeline.decoding.reasons import rejecting_damage
@@ -20,6 +20,7 @@ from foveal.runtime.storage import Location, storage
 from foveal.runtime.terminal import progress, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
+from foveal.shards.recipe import REDUCED
 from foveal.tools.containers import read_samples
 from foveal.tools.scoring.decoder_pool import DecoderPool
 from foveal.tools.scoring.score import Score
@@ -39,7 +40,10 @@ class Thumbnail:
 
 
 class ThumbnailIngest(Ingest):
-    """Takes a HEIC's own small copy if it has one, as HEIC cannot be decoded at a lower scale."""
+    """Decodes a JPEG at its smallest scale that will do, and takes a HEIC's own small copy.
+
+    That is several times quicker than the decode for a model, whose pixels have to be accurate.
+    """
 
     def from_file(self, source: Location | bytes) -> Photo:
         with (
@@ -47,7 +51,9 @@ class ThumbnailIngest(Ingest):
             io.BytesIO(source) if isinstance(source, bytes) else storage(source).open() as file,
             rejecting_damage(),
         ):
-            if identify(file) == "HEIF" and (image := open_heic(file)).draft(None, SMALLEST_COPY):
+            is_heic = identify(file) == "HEIF"
+            image = open_heic(file) if is_heic else read_header(file)
+            if image and image.draft(None, SMALLEST_COPY if is_heic else (SIDE, SIDE)):
                 return self.from_image(image)
         return super().from_file(source)
 
@@ -65,7 +71,7 @@ def make_thumbnails(
     scores: Sequence[Score], find: Callable[[str], str], image_column: str | None = None
 ) -> dict[Score, Thumbnail]:
     """Decode these photos and samples. `find` says where a score's `path` leads."""
-    decoders = DecoderPool(ThumbnailIngest(SIDE))
+    decoders = DecoderPool(ThumbnailIngest(SIDE, REDUCED))
 
     def make(item: tuple[Score, Source]) -> tuple[Score, Thumbnail]:
         score, source = item
