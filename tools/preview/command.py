@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from foveal.pipeline.store_stages import configure_stages
+from foveal.runtime import plugins
 from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress, warn
@@ -69,7 +70,7 @@ def score_and_preview(
     readable = [str(score.path) for score in scores if not score.error]
     if not readable:
         raise _no_photo(paths)
-    words = *map(shortened, (run, *paths)), "--out", SCORES_FILE
+    words = *map(shortened, (run, *paths)), "--out", SCORES_FILE, *plugins.options()
     gallery = make_gallery(scores, room, SCORES_FILE)
     gallery = replace(gallery, score_command=command("foveal", "score", *words))
     preprocessor = Preprocessor(card.recipe, card.views, device)
