@@ -21,28 +21,25 @@ def resample(pixels: Pixels, size: tuple[int, int], extent: tuple[float, float])
 
     for count, length in (size[1], extent[1]), (size[0], extent[0]):
         rows = pixels.reshape(len(pixels), -1)
-        reduced = np.empty((count, rows.shape[1]), np.uint8)
-        for band, source, weights in _bands(len(rows), length, count):
-            sums = weights @ rows[source].astype(np.float32)
-            cv2.add(sums, 0, reduced[band], dtype=cv2.CV_8U)  # Rounds and clips in one pass.
-        pixels = cv2.transpose(reduced.reshape(count, *pixels.shape[1:]))
+        starts, weights = _bands(len(rows), length, count)
+        reduced = np.empty((len(starts), BAND_ROWS, rows.shape[1]), np.uint8)
+        for band, start, matrix in zip(reduced, starts, weights, strict=True):
+            sums = matrix @ rows[start : start + matrix.shape[1]].astype(np.float32)
+            cv2.add(sums, 0, band, dtype=cv2.CV_8U)  # It rounds and clips in one pass.
+        pixels = cv2.transpose(reduced.reshape(-1, *pixels.shape[1:])[:count])
     return pixels
 
 
 @lru_cache(maxsize=32)
-def _bands(rows: int, extent: float, count: int) -> list[tuple[slice, slice, Pixels]]:
-    """For each band of the `count` output rows: its rows, the source's rows, and their weights."""
+def _bands(rows: int, extent: float, count: int) -> tuple[Pixels, Pixels]:
+    """For each band of the `count` output rows, its first source row and its matrix of weights."""
     scale = extent / count
-    bands = []
-    for first in range(0, count, BAND_ROWS):
-        band = slice(first, min(first + BAND_ROWS, count))
-        centres = (np.arange(band.start, band.stop) + 0.5) * scale
-        start = max(0, int(centres[0] - LOBES * scale))
-        stop = min(rows, int(centres[-1] + LOBES * scale) + 1)
-        offsets = (np.arange(start, stop) + 0.5 - centres[:, None]) / scale
-        weights = np.sinc(offsets) * np.sinc(offsets / LOBES) * (np.abs(offsets) < LOBES)
-        # Rounding the running totals keeps each row's sum at exactly 1.
-        totals = np.rint(UNIT * weights.cumsum(axis=1) / weights.sum(axis=1, keepdims=True))
-        exact = np.diff(totals / UNIT, prepend=0).astype(np.float32)
-        bands.append((band, slice(start, stop), exact))
-    return bands
+    numbers = np.arange(count + -count % BAND_ROWS).clip(max=count - 1).reshape(-1, BAND_ROWS, 1)
+    centres = (numbers + 0.5) * scale - 0.5
+    width = min(rows, int((BAND_ROWS - 1 + 2 * LOBES) * scale) + 1)
+    starts = np.ceil(centres[:, 0, 0] - LOBES * scale).astype(int).clip(0, rows - width)
+    offsets = (starts[:, None, None] + np.arange(width) - centres) / scale
+    weights = np.sinc(offsets) * np.sinc(offsets / LOBES) * (np.abs(offsets) < LOBES)
+    # Rounding the running totals keeps each row's sum at exactly 1.
+    totals = np.rint(UNIT * weights.cumsum(axis=-1) / weights.sum(axis=-1, keepdims=True))
+    return starts, np.diff(totals / UNIT, prepend=0).astype(np.float32)
