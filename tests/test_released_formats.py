@@ -9,6 +9,7 @@ import io
 import json
 import os
 import pickle
+import re
 import shlex
 import shutil
 import subprocess
@@ -59,7 +60,7 @@ def write_photos(folder):
         patches = Image.fromarray(rng.integers(256, size=(9, 12, 3), dtype=np.uint8))
         exif = Image.Exif()
         exif[ExifTags.Base.Orientation] = 6 if number == 1 else 1
-        size = (1000, 700) if number == 0 else (300 + 10 * number, 240)
+        size = (1700, 1190) if number == 0 else (300 + 10 * number, 240)
         patches.resize(size, Image.Resampling.BICUBIC).save(folder / name, exif=exif)
         votes = rng.integers(4, size=10)
         votes[7 if number % 2 else 2] += 20
@@ -193,6 +194,15 @@ def test_building_again_changes_no_sample_and_no_evaluation(recorded, in_a_copy)
     invoke(BUILD)  # It drops the photos' metadata.
     assert_same_samples(recorded, lambda photo: Ingest().from_stored(bytes(photo)).digest)
     assert evaluation("dinov2") == pytest.approx(recorded["dinov2"]["evaluation"], abs=1e-3)
+
+
+def test_an_old_run_is_told_how_to_make_a_new_store_fit(recorded, in_a_copy):
+    build = f"{BUILD} --views resized,enhanced"
+    shutil.rmtree("store")
+    invoke(build)
+    refusal = invoke("train evaluate ffven --shards store --device cpu", ok=False).stderr
+    invoke(f"{build} {re.search(r'--set=[a-z.=]+', refusal)[0]}")
+    assert evaluation("ffven") == pytest.approx(recorded["ffven"]["evaluation"], abs=1e-3)
 
 
 def test_a_pack_is_recognised_and_kept(in_a_copy):

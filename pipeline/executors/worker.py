@@ -12,7 +12,6 @@ from functools import cache, partial
 from itertools import chain
 from threading import Lock
 
-import cv2
 import torch
 from threadpoolctl import threadpool_limits
 
@@ -24,7 +23,7 @@ from foveal.pipeline.executors.resources import WorkerResources
 from foveal.pipeline.photo import Photo
 from foveal.pipeline.sharding import OriginalFiles
 from foveal.pipeline.stages.base import Stage, run_stages
-from foveal.runtime.devices import backend_of, prepare
+from foveal.runtime.devices import backend_of
 from foveal.runtime.storage import storage
 from foveal.runtime.threads import in_batches, map_ahead
 from foveal.shards.codec import Array, Member, decode
@@ -56,11 +55,8 @@ def check_ready(stages: dict[str, Stage], resources: WorkerResources) -> None:
 
 def build_shard(job: Job, resources: WorkerResources) -> None:
     """Write the job's tars that are still not fresh."""
-    prepare(torch.device(resources.device))
     _use_one_blas_thread()
-    torch.set_num_threads(1 if backend_of(resources.device).is_accelerator else resources.threads)
-    cv2.setNumThreads(1)
-
+    resources.claim()
     unfinished = job.shard.unfinished(job.unfinished)
     has_views = any(map(job.shard.receipt, job.stages.among(unfinished)))
     if job.retry or (INGEST in unfinished and has_views):
