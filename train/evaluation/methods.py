@@ -73,8 +73,8 @@ def results_of(
         # Only here, so that tables do not wait for torch.
         from foveal.train.evaluation.pooling import predict_series
         from foveal.train.evaluation.predictions import Predictor
-        from foveal.train.runs.lookup import load_run
 
+        predictor = Predictor(store, device, keep_copies)
         series = {method: read_series(method.path) for method in runs}
         for method, one in series.items():
             if one and one.pending:
@@ -83,8 +83,7 @@ def results_of(
                     "Repeat its train run command to finish it."
                 )
             if len(runs) > 1:
-                load_run(one.folders(method.path)[0] if one else method.path).card.check_fits(store)
-        predictor = Predictor(store, device, keep_copies)
+                predictor.load(one.folders(method.path)[0] if one else method.path)
         for method, one in series.items():
             found[method] = (
                 predict_series(method.path, one, predictor, splits)

@@ -13,7 +13,6 @@ from foveal.shards.store import Store
 from foveal.train.evaluation.metrics import PhotoResults
 from foveal.train.evaluation.predictions import Predictions, Predictor
 from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task
-from foveal.train.runs.lookup import load_run
 from foveal.train.runs.series import Series
 
 
@@ -22,7 +21,7 @@ def predict_series(
 ) -> Results:
     """On its own data, a fold predicts the photos that it held out. Otherwise it is a repeat."""
     runs = series.folders(folder)
-    if not (series.folds and predictor.is_own_data(load_run(runs[0]))):
+    if not (series.folds and predictor.is_own_data(predictor.load(runs[0]))):
         return as_repeats({run.name: predictor.predict(run, splits) for run in runs})
     if not set(splits) <= {"test", "all"}:
         raise FovealError(

@@ -28,6 +28,7 @@ from foveal.train.models.base import Model
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
+from foveal.train.runs.recipe_check import with_decoding_of
 from foveal.train.settings import Settings
 
 NEARLY_ALL = 0.9
@@ -74,6 +75,14 @@ class Predictor:
         self._device = distributed.rank_device(device_name)
         self._loaded: tuple[object, Model] | None = None
 
+    def load(self, run: Path) -> Checkpoint:
+        """Open a run, and refuse it if the store makes its views in another way."""
+        card = (checkpoint := load_run(run)).card
+        if checkpoint.builtin:  # Its training photos were too small for the decoding to matter.
+            card = replace(card, recipe=with_decoding_of(self.store, card.recipe))
+        card.check_fits(self.store)
+        return checkpoint
+
     def is_own_data(self, checkpoint: Checkpoint) -> bool:
         """Whether this is the data set that the run was made on, even if relabelled or grown."""
         card, manifest = checkpoint.card, self.store.manifest
@@ -90,9 +99,8 @@ class Predictor:
         self, run: Path, splits: Sequence[str], cache: Path | None = None, *, is_own: bool = False
     ) -> Predictions:
         """As the function `predict`. With `is_own`, this is known to be the run's own data."""
-        checkpoint = load_run(run)
+        checkpoint = self.load(run)
         card, scale = checkpoint.card, self.store.manifest.scale
-        card.check_fits(self.store)
         task = card.task if card.task.scale == scale else None
         is_own = is_own or self.is_own_data(checkpoint)
         # A run's protocol belongs to its own data, and one that held nothing out tests nothing.
