@@ -25,7 +25,7 @@ POSITIVE = Finite(min=0, min_open=True)
 def seed_list(ctx: click.Context, option: click.Parameter, text: str | None) -> list[int] | None:
     """A click callback that reads `0,1,2`."""
     seeds = comma_separated(ctx, option, text)
-    return None if seeds is None else [SEED.convert(seed, option, ctx) for seed in seeds]
+    return None if seeds is None else [SEED.convert(click.INT(seed), option, ctx) for seed in seeds]
 
 
 schedule_options = option_group(

@@ -23,6 +23,7 @@ from foveal.train.runs.more_epochs import (
     last_phase,
     with_epochs_of,
 )
+from foveal.train.runs.recipe_check import check_recipe
 from foveal.train.runs.state import TrainState
 
 CURVES, LOG = "curves.png", "tensorboard"
@@ -73,9 +74,9 @@ def inspect_run_dir(
         return ResumeState(RunStatus.NEW)  # It failed before it saved a checkpoint.
     longer = None
     if may_extend and asks_for_more(earlier, card):
-        card = longer = _extend(folder, earlier, card)
+        card = longer = _extend(folder, earlier, card, store)
     else:
-        _check_same_run(folder, earlier, card)
+        _check_same_run(folder, earlier, card, store)
     try:
         earlier.check_fits(store)
         last = Checkpoint.load(inside(folder, LAST)) if (folder / LAST).exists() else None
@@ -95,11 +96,15 @@ def inspect_run_dir(
     return ResumeState(RunStatus.BEGUN, last, longer)
 
 
-def _check_same_run(folder: Path, earlier: Card, card: Card) -> None:
+def _check_same_run(folder: Path, earlier: Card, card: Card, store: Store) -> None:
     differences = earlier.settings.differences(card.settings)
     has_other_data = (earlier.data_digest, earlier.task) != (card.data_digest, card.task)
     # The default threshold and label rule follow the labels.
     if has_other_data and differences.keys() <= {"threshold", "label_rule"}:
+        try:  # The same photos have other digests if they were decoded in another way.
+            check_recipe(earlier.recipe, card.views, store)
+        except FovealError as error:
+            raise RunMismatch(str(error)) from None
         raise RunMismatch(f"{folder} holds a run on other photos, labels or splits.")
     if differences:
         # Other settings follow from these.
@@ -110,9 +115,9 @@ def _check_same_run(folder: Path, earlier: Card, card: Card) -> None:
         raise RunMismatch(f"{folder} holds a run with another schedule, as its {SUMMARY} shows.")
 
 
-def _extend(folder: Path, earlier: Card, card: Card) -> Card:
+def _extend(folder: Path, earlier: Card, card: Card, store: Store) -> Card:
     """The card of the `earlier` run, with the epochs that `card` gives its last phase."""
-    _check_same_run(folder, earlier, shorter := with_epochs_of(earlier, card))
+    _check_same_run(folder, earlier, shorter := with_epochs_of(earlier, card), store)
     epochs = last_phase(card).epochs
     if epochs > last_phase(earlier).epochs:
         if ends_at_max_steps(earlier):

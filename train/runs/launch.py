@@ -103,7 +103,7 @@ def _begin(plan: RunPlan, folder: Path, resume: ResumeState) -> Card:
             part = "It" if phase.name == "all" else f"Only its {phase.name} phase"
             say(f"{part} grows, from {before} to {phase.epochs} epochs.")
         plan.model.load_weights(resume.last.weights)
-        return replace(card, pretrained=resume.last.card.pretrained)
+        return replace(card, pretrained=resume.last.card.pretrained, recipe=resume.last.card.recipe)
     card = replace(card, pretrained=_init_weights(plan))
     if resume.status == RunStatus.NEW:
         remove_run(folder)

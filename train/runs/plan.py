@@ -12,6 +12,7 @@ from foveal.runtime.devices import backend_of, describe, has_fast_bfloat16
 from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
+from foveal.shards.signatures import FLAT_SIGNATURE
 from foveal.shards.store import Store
 from foveal.train.data.leaks import (
     HELD_OUT,
@@ -31,6 +32,7 @@ from foveal.train.models.inputs import input_size, views_of
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.method import resolve_method
+from foveal.train.runs.recipe_check import check_init
 from foveal.train.settings import Settings, option_name
 
 LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")
@@ -72,8 +74,12 @@ class RunPlan:
         seen_by_init: Leaks = {}
         if not settings.keep_copies:
             if init:
-                init = replace(init, trained_on=with_known_signatures(data, init.trained_on))
                 held_out = data.rows(HELD_OUT)
+                # A version 1 run knows its photos by digest alone, which follows the decoding.
+                by_digest = set(init.trained_on.values()) == {FLAT_SIGNATURE}
+                if by_digest and len(held_out) and init.card.dataset == store.manifest.dataset:
+                    check_init(init.card.recipe, store)
+                init = replace(init, trained_on=with_known_signatures(data, init.trained_on))
                 seen_by_init = copies_of_trained(data, held_out, init.trained_on, init.cleared)
                 data.leave_out(seen_by_init)
             copies = copies_of_held_out(data)
