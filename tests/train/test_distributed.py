@@ -27,6 +27,7 @@ from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings, option_name
+from tests.own_code import as_a_new_process
 from tests.samples import BIN, SPLITS, kill, rated_folder, started, wait_until
 from tests.train import toy
 
@@ -166,6 +167,7 @@ def test_frozen_features_are_computed_once_and_calibrate_as_in_one_process(uneve
     assert not list(folder.glob("*partial"))
 
 
+@as_a_new_process()
 def test_two_ranks_draw_the_variants_and_rank_the_pairs_that_one_does(uneven, by_one, tmp_path):
     settings = Settings(f"{toy.__name__}:TwoPhases", batch_size=5, loss="rank", optimizer="sgd")
     words = run_words(uneven, settings, tmp_path)

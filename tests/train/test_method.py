@@ -27,6 +27,7 @@ from foveal.train.runs.launch import train
 from foveal.train.runs.logger import Logger
 from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings
+from tests.own_code import as_a_new_process
 from tests.samples import contents
 from tests.train import toy
 
@@ -40,6 +41,12 @@ EVERY_OPTION = {"augment": ("flip", "crop"), "loss": "rank", "warmup_steps": 2, 
 @pytest.fixture(autouse=True)
 def without_curves(monkeypatch):
     monkeypatch.setattr(Logger, "flush", lambda self: None)  # Drawing takes most of a toy run.
+
+
+@pytest.fixture(autouse=True)
+def own_code():
+    with as_a_new_process():
+        yield
 
 
 @pytest.fixture
@@ -214,8 +221,7 @@ def test_an_option_that_cannot_work_is_refused_before_training(fit, tmp_path, se
     assert not list(tmp_path.iterdir())
 
 
-def test_a_run_with_a_users_loss_needs_that_code_only_to_train(store, fit, tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", sys.path.copy())
+def test_a_run_with_a_users_loss_needs_that_code_only_to_train(store, fit, tmp_path):
     (tmp_path / "own_loss.py").write_text(f"from {toy.__name__} import absolute\n")
     words = ["run", "--shards", store.folder, "--out", tmp_path / "own", "--model", TOY.model]
     words += ["--batch-size=5", "--device=cpu", "--loss", f"{tmp_path}/own_loss.py:absolute"]

@@ -11,16 +11,18 @@ from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings
+from tests.own_code import as_a_new_process
 from tests.samples import rated_folder
 from tests.train import toy
 
 
 @pytest.mark.slow
+@as_a_new_process()
 def test_resuming_and_init_name_the_option_that_restores_the_decoding(tmp_path):
     source = rated_folder(tmp_path / "photos", 2, (2000, 1700), ("train", "val"))
     options = {"views": ["resized"], "device": "cpu"}
     full = {"ingest": {"decode": "full"}}
-    old = build_shards(source, tmp_path / "old", overrides=full, **options)
+    old = build_shards(source, tmp_path / "old", settings=full, **options)
     new = build_shards(source, tmp_path / "new", **options)
     settings, run = Settings(f"{toy.__name__}:Toy"), tmp_path / "run"
     train(old, settings, run, device="cpu")
