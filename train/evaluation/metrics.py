@@ -86,7 +86,7 @@ def emd(first: Floats, second: Floats, r: int) -> Floats:
     return (np.abs(np.cumsum(first - second, axis=1)) ** r).mean(axis=1) ** (1 / r)
 
 
-def known_mean(values: Floats, weights: Floats) -> Floats:
+def _known_mean(values: Floats, weights: Floats) -> Floats:
     """Weighted means along the last axis of `values`, over those that are not NaN."""
     known = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
@@ -144,7 +144,7 @@ class PhotoResults:
 
     def measure(self, weights: Floats) -> Floats:
         """(N, resamples) weights -> (metrics, resamples) values, NaN where one does not apply."""
-        right, high, low, mae, mse, r2, r1 = known_mean(self._terms, weights)
+        right, high, low, mae, mse, r2, r1 = _known_mean(self._terms, weights)
         values = {
             "accuracy": right,
             "balanced_accuracy": (high + low) / 2,

@@ -106,6 +106,8 @@ def _notes(result: Report) -> Iterator[str]:
     for run in runs:
         if run["trained_on"]:
             yield f"{run['name']} trained on {run['trained_on']:,} of these photos."
+        if not run["same_scale"]:
+            yield f"{run['name']} predicts on another scale, so it has only SRCC and LCC."
         if run["missing"]:
             yield f"{run['name']} has no prediction for {pluralize(len(run['missing']), 'photo')}."
     if len(rules := {run["high"] for run in runs if run["high"]}) > 1:

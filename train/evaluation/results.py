@@ -20,7 +20,6 @@ from foveal.train.evaluation.metrics import (
     Metrics,
     PhotoResults,
     constant_baseline,
-    known_mean,
 )
 from foveal.train.settings import Settings
 
@@ -55,9 +54,11 @@ class Results:
         return self.task is not None
 
     def measure(self, weights: Floats) -> Floats:
-        """As `PhotoResults.measure`, averaged over the repeats."""
-        values = np.stack([repeat.measure(weights) for repeat in self.repeats.values()], axis=-1)
-        return known_mean(values, np.ones(len(self.repeats)))
+        """As `PhotoResults.measure`, averaged over the repeats.
+
+        A metric that one of them lacks is NaN, since skipping a collapsed seed would flatter.
+        """
+        return np.mean([repeat.measure(weights) for repeat in self.repeats.values()], axis=0)
 
     def constant(self) -> Metrics:
         """The metrics of always predicting the training set's mean."""

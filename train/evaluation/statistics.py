@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
-from statistics import stdev
 from typing import Any
 
 import numpy as np
@@ -51,12 +50,13 @@ def metrics_of(results: Results) -> Metrics:
 def estimate(results: Results, draws: Floats | None = None) -> Report:
     """The metrics, their intervals over photos, and their standard deviations between repeats."""
     repeats = {name: repeat.metrics() for name, repeat in results.repeats.items()}
-    values = {n: [v for one in repeats.values() if (v := one[n]) is not None] for n in TITLES}
+    values = np.array([list(one.values()) for one in repeats.values()], float)
+    sd = values.std(axis=0, ddof=1) if len(repeats) > 1 else values[0] * np.nan
     return {
         "n": len(results.labels),
         **metrics_of(results),
         "intervals": intervals_of(_draws([results])[0] if draws is None else draws),
-        "sd": {name: stdev(known) if len(known) > 1 else None for name, known in values.items()},
+        "sd": as_metrics(sd),
         "repeats": repeats if len(repeats) > 1 else {},
     }
 

@@ -61,6 +61,9 @@ def read_predictions(
     if not len(given):
         raise NoPhotos(f"{path} has no prediction for any labelled photo in {store.folder}.")
 
+    if np.allclose(values.scores[given], data.labels.scores[photos[given]], atol=1e-3):
+        warn(f"The scores in {path} equal the labels. To read another column, give {path}:COLUMN.")
+
     is_own = has_headings(table, EVALUATE_HEADINGS)
     task, mean_target = _task(table, values, given, data, photos, options.same_scale)
     if is_own:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
 from foveal.runtime.cells import BLANKS, NUMBERED, is_number, plain
 from foveal.runtime.errors import FovealError
 from foveal.runtime.table import Table
+from foveal.runtime.table_formats import SAMPLE_ROWS
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import summarize_names
 from foveal.shards.labels import Floats
@@ -20,6 +22,7 @@ BYSTANDERS = (
     r"|(\w+ )?(std|sd|stdev|var|variance)|spread|percentile|rank|fold|seed|split|width|height"
     r"|group|index|idx|row|unnamed \d+|(actual|predicted) high|trained on"
 )
+PREDICTED = r".*\bpred.*"
 LOW_HIGH = (0.0, 1.0)
 SUM_TOLERANCE, MEAN_TOLERANCE = 0.05, 0.02  # For rounding. The second is a share of the scale.
 
@@ -46,8 +49,9 @@ def read_values(
         n for n in range(len(table.header)) if n not in photo_columns and _is_numeric(table, n)
     ]
     distributions = list(_distributions(table, numeric, option))
-    shares = {column for columns, _, _ in distributions for column in columns}
-    column = _score_column(table, [n for n in numeric if n not in shares], name)
+    taken = {*photo_columns, *(column for columns, _, _ in distributions for column in columns)}
+    # Predictions that mostly failed still count, or a column of labels would stand in for them.
+    column = _score_column(table, sorted({*numeric, *table.matching(PREDICTED)} - taken), name)
     if column is None:
         if len(distributions) != 1:
             problem = "several distributions" if distributions else "no column of predictions"
@@ -82,21 +86,22 @@ def _score_column(table: Table, numeric: list[int], name: str | None) -> int | N
     if name:
         return table.named(name, option)
     passed_over = table.matching(BYSTANDERS)
-    if table.matching(r".*\bpred.*"):  # Beside a prediction, the mean opinion score is the label.
+    if table.matching(PREDICTED):  # Beside a prediction, the mean opinion score is the label.
         passed_over += table.matching("mos")
     if table.has_header:  # The index that pandas writes has no heading.
         passed_over += table.matching("column 1")
     if not (columns := [n for n in numeric if n not in passed_over]):
         return None
     column = table.only(columns, option)
-    if len(numeric) > 1:
+    if len(table.header) > 2:
         say(f"Took the predictions in {table} from the column {table.header[column]!r}.")
     return column
 
 
 def _is_numeric(table: Table, column: int) -> bool:
     """Judged by most of its cells, so that a typing error is reported and not passed over."""
-    cells = [cell for cell in table.sample(column) if cell.lower() not in BLANKS]
+    filled = (cell for cell in map(str.strip, table.grid[:, column]) if cell.lower() not in BLANKS)
+    cells = list(islice(filled, SAMPLE_ROWS))
     return 2 * sum(map(is_number, cells)) > len(cells)
 
 

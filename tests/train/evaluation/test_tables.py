@@ -93,6 +93,8 @@ def test_what_is_missing_or_unknown_is_named(scenes, table):
     [
         ("id,a,b", "{n},{s},1", "", "several columns fit ('a', 'b'). Choose with t.csv:COLUMN"),
         ("id,mos,score", "{n},{s},1", "", "several columns fit ('mos', 'score')"),
+        ("id,score,prediction", "{n},{s},error", "", "several columns fit"),
+        ("id,mos,prediction", "{n},{s},", "", "no prediction for any labelled photo"),
         ("id,score", "{n},{s}", "./set/5.jpg,1", "line 62 gives the photo set/5.jpg another"),
         ("id,score", "{n},{s}", "5,high", "line 62: 'high' in 'score' is not a number"),
         ("id,image,score", "{n},1.jpg,{s}", "", "Choose with --photo-column"),
@@ -102,6 +104,19 @@ def test_what_is_missing_or_unknown_is_named(scenes, table):
 )
 def test_an_ambiguous_table_is_refused(scenes, table, header, row, more, message):
     assert message in invoke(scenes, "evaluate", table(header, row, more=more), ok=False).stderr
+
+
+def test_labels_that_pass_for_predictions_and_other_scales_are_pointed_out(scenes, labels, table):
+    exact = table("id,mos,mine", "{n},{s},", labels.scores)
+    other = table("id,score", "{n},{s}", labels.scores * 100, name="other.csv")
+    done = invoke(scenes, "compare", exact, other, "--format=latex")
+    assert "t.csv equal the labels" in done.stderr and "other.csv equal" not in done.stderr
+    assert "% other.csv predicts on another scale" in done.stdout
+
+
+def test_scores_are_found_below_many_rows_that_have_none(scenes, labels, table):
+    file = table("id,score", "{n},{s}", np.where(np.arange(60) < 55, np.nan, labels.scores))
+    assert json_of(scenes, "evaluate", file, "--split=all")["n"] == 5
 
 
 def test_a_column_can_be_named_and_a_row_repeated(scenes, labels, table):
