@@ -15,6 +15,7 @@ from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.directory import RunMismatch, RunStatus, inspect_run_dir
 from foveal.train.runs.launch import train
+from foveal.train.runs.more_epochs import last_phase
 from foveal.train.runs.plan import RunPlan
 from foveal.train.runs.series import SERIES, Series, read_series
 from foveal.train.settings import Settings
@@ -33,7 +34,8 @@ def run_status(
 ) -> tuple[Card, RunStatus]:
     """Check that a run can train, and see how far it has come. May raise RunMismatch."""
     card = RunPlan.create(store, settings, device, init).card
-    return card, inspect_run_dir(folder, card, store, may_extend=may_extend).status
+    resume = inspect_run_dir(folder, card, store, may_extend=may_extend)
+    return resume.longer or card, resume.status
 
 
 def train_series(
@@ -101,15 +103,29 @@ def _to_train(
             f"{folder} holds other folds or seeds, such as {dropped[0]}. {START_ANEW}"
         )
     replaced = set(listed) - set(earlier.pending) if earlier and earlier.pending else set()
-    pending = []
+    pending, cards = [], []
     for name, settings in runs.items():
         try:
             run = inside(folder, name)
-            _, status = run_status(store, settings, run, device, init, may_extend=not overwrite)
+            card, status = run_status(store, settings, run, device, init, may_extend=not overwrite)
+            cards.append(card)
         except RunMismatch as error:
             if not overwrite:
                 raise FovealError(f"{error} {START_ANEW}") from None
             status = RunStatus.NEW
         if status != RunStatus.FINISHED or (overwrite and name not in replaced):
             pending.append(name)
+    _check_one_schedule(folder, cards)
     return pending
+
+
+def _check_one_schedule(folder: Path, cards: list[Card]) -> None:
+    """Refuse to mix runs whose last phase grows with new ones, in which every phase would."""
+    for grown in (card for card in cards if last_phase(card).first_epochs):
+        if any(card.schedule != grown.schedule for card in cards):
+            head = grown.settings.head_epochs
+            fix = f"Add --head-epochs {head}. " if head and len(grown.schedule) == 1 else ""
+            raise FovealError(
+                f"The runs in {folder} would have different schedules, since more --epochs "
+                f"lengthen only the last phase of those that have begun. {fix}{START_ANEW}"
+            )
