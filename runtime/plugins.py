@@ -11,7 +11,8 @@ import pickle
 import re
 import sys
 import traceback
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
 from pathlib import Path
@@ -151,6 +152,26 @@ def code_digests(cls: type) -> list[str]:
     return sorted({digest for source in sources for digest in source.digests.values()})
 
 
+@contextmanager
+def reporting(what: str, advice: str = "", module: str | None = None) -> Iterator[None]:
+    """Turn any failure of the user's code into one line, with its place in their file."""
+    try:
+        yield
+    except FovealError:
+        raise
+    except (Exception, SystemExit) as error:
+        own = {module, *(name for source in _sources.values() for name in source.digests)}
+        places = [
+            f" at line {line} of {frame.f_code.co_filename}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__") in own
+        ]
+        reason = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
+        raise FovealError(
+            f"{what} failed{''.join(places[-1:])}. {reason}. {advice}".rstrip()
+        ) from error
+
+
 def dumps(value: object) -> bytes:
     """Pickle for a worker. Unpickling first imports the user's modules that this process uses."""
     return pickle.dumps(_AfterImports(pickle.dumps(value)) if _sources else value)
@@ -202,17 +223,15 @@ def _search(folder: Path) -> None:
 
 
 def _import(module: str) -> ModuleType:
-    try:
-        imported = import_module(module)
-    except (Exception, SystemExit) as error:  # A user's module can fail in any way.
-        if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
+    with reporting(f"Importing {module}", module=module):
+        try:
+            imported = import_module(module)
+        except ModuleNotFoundError as error:
+            if not f"{module}.".startswith(f"{error.name}."):
+                raise
             raise FovealError(
                 f"There is no module {module} in this folder or among the installed ones."
             ) from None
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
-        place = f" at line {frames[0].lineno} of {frames[0].filename}" if frames else ""
-        reason = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
-        raise FovealError(f"Importing {module} failed{place}. {reason}.") from error
     _record(imported)
     return imported
 

@@ -30,6 +30,11 @@ def send(array: NDArray[Any], device: torch.device) -> Tensor:
     return send_stacked([array], device)[0]
 
 
+def as_bytes(tensor: Tensor) -> memoryview:
+    """A tensor's content, also for types that NumPy lacks, such as bfloat16."""
+    return tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data
+
+
 def fetch(tensors: Iterable[Tensor]) -> list[NDArray[Any]]:
     """Copy tensors to the CPU as arrays, waiting once for each GPU."""
     tensors = list(tensors)

@@ -3,12 +3,12 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from foveal.runtime.errors import FovealError, check_choice
+from foveal.runtime.errors import check_choice
 
 Parameters = dict[str, Any]
 
@@ -121,15 +121,6 @@ class Recipe:
     def versions_for(self, views: Iterable[str]) -> dict[str, int]:
         """The version of each stage that these views need."""
         return {name: self.stages[name].version for name in self.needed_for(views)}
-
-    def check_own_versions(self, trained_on: Mapping[str, int]) -> None:
-        """Refuse a user's own stage if a model was trained on another version of it."""
-        for name, spec in self.stages.items():
-            if CLASS in spec.parameters and trained_on.get(name, spec.version) != spec.version:
-                raise FovealError(
-                    f"The run was trained on version {trained_on[name]} of the stage {name}, and "
-                    f"this is version {spec.version}. Go back to that version, or train again."
-                )
 
     @cached_property
     def digests(self) -> dict[str, str]:

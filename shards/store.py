@@ -110,6 +110,8 @@ class Store:
         It takes the same arguments. Where `samples` gives None, this gives NaN, which can be
         batched: one for `score`, and one for each rating in `votes`.
         """
+        if isinstance(views, str):
+            raise FovealError(f"Give a list of views, such as [{views!r}].")
         if split is not None:
             check_choice("split", split, SPLITS)
         reader = self.reader(views)

@@ -76,6 +76,40 @@ def test_a_checkpoint_names_its_code_and_imports_none():
     assert "trained on version 1 of the stage invert" in invoke(next_command, ok=False)
 
 
+def test_a_run_notices_an_edit_of_its_model_or_loss_but_not_of_the_rest_of_the_file():
+    invoke(f"{BUILD} --views resized")
+    edit("my_models.py", "class Mean", "WHITE = 255\n\n\nclass Mean")
+    edit("my_models.py", "/ 255", "/ WHITE")
+    train = f"{TRAIN} --model my_models:MeanColour --loss my_losses:total_variation"
+    evaluate = invoke(train).partition("Next: ")[2]
+
+    edit("my_models.py", "class Mean", "class Other(Model): ...\n\n\n# A comment.\nclass Mean")
+    assert "already finished" in invoke(train) and "edited" not in invoke(evaluate)
+    edit("my_losses.py", "/ 2", "/ 3")
+    assert "my_losses:total_variation was edited" in invoke(train, ok=False)
+    edit("my_models.py", "WHITE = 255", "WHITE = 128")
+    assert "my_models:MeanColour was edited" in invoke(train, ok=False)
+    assert "has been edited since" in invoke(evaluate)
+    invoke(f"{train} --overwrite")
+    assert "edited" not in invoke(evaluate)
+
+
+def test_ordinary_torch_code_trains_and_shares_its_frozen_features():
+    invoke(f"{BUILD} --views resized")
+    trunk = "\n        self.trunk = nn.PReLU().bfloat16()"
+    edit("my_models.py", "Linear(3, outputs)", f"Linear(3, outputs, bias=False){trunk}")
+    edit("my_models.py", "    columns", '    options = ("backbone",)\n    columns')
+    edit("my_losses.py", ".sum(dim=1) / 2", " @ targets.new_ones(targets.shape[1])")
+    train = f"{TRAIN} --model my_models:MeanColour --loss my_losses:total_variation"
+    invoke(invoke(f"{train} --seeds 0,1").partition("Next: ")[2])
+    assert len(list(Path("shards/features").iterdir())) == 1
+    invoke(f"{train} --backbone other --out other")
+    assert len(list(Path("shards/features").iterdir())) == 2
+
+    edit("my_losses.py", "    return", "    logits = logits / logits.std(dim=0)\n    return")
+    assert "equal predictions" in invoke(f"{train} --out nan", ok=False)
+
+
 def test_a_store_works_without_its_stage_and_never_loses_the_views():
     invoke(WITH_STAGE)
     inverted = read("inverted")
@@ -143,6 +177,7 @@ def test_stages_run_after_those_that_they_read_in_whatever_order_they_are_writte
         ("    white", "    specs = ((3,),)\n    white", "one ViewSpec for each view"),
         ("return [", "return [0, ", "must return a list with a tensor for each view"),
         (".clamp(", "[:1].clamp(", "a row for each photo"),
+        ("max=", "most=", r"Stage invert failed at line \d+ of .*my_stages.py. TypeError"),
         ("import dataclass", "import dataclas", r"failed at line 2 of .*my_stages.py. ImportError"),
         ("class Invert", "class Invert!", r"SyntaxError: .*my_stages.py, line 8"),
         ("from dataclasses", "raise SystemExit(0)\nfrom dataclasses", "SystemExit"),
@@ -170,6 +205,12 @@ def test_a_wrong_stage_is_refused_in_one_line(old, new, message):
         ("my_maps:MeanColour", "For N=2 it gave (2, 224, 3)"),
         ("my_wide:MeanColour", "must take the 3 features"),
         ("my_scalar:MeanColour", "(2, 5), not (2, 1)"),
+        ("my_softmax:MeanColour", "leave out its softmax"),
+        ("my_bytes:MeanColour", "my_bytes.py. RuntimeError: mean()"),
+        ("my_typo:MeanColour", "my_typo.py. NameError"),
+        ("my_shadow:MeanColour", "has a module `features`"),
+        ("my_rmsprop:MeanColour", "Unknown optimizer 'rmsprop'"),
+        ("my_ridge:MeanColour", "Unknown optimizer 'ridge'"),
         ("json:MeanColour", "json.py has the name of another module"),
         ("MeanColour", "give module:Name"),
     ],
@@ -182,6 +223,12 @@ def test_a_wrong_model_is_refused_before_anything_is_written(store, model, messa
         "my_maps": ("(1, 2)", "1"),
         "my_wide": ("Linear(3", "Linear(4"),
         "my_scalar": ("3, outputs", "3, 1"),
+        "my_softmax": ("nn.Linear(3, outputs)", "nn.Sequential(nn.Linear(3, 5), nn.Softmax(1))"),
+        "my_bytes": (".float()", ""),
+        "my_typo": ("3, outputs", "3, output"),
+        "my_shadow": ("self.head =", "self.features = self.head ="),
+        "my_rmsprop": ("adamw", "rmsprop"),
+        "my_ridge": ("adamw", "ridge"),
     }.items():
         edit(shutil.copy("my_models.py", f"{module}.py"), *change)
     line = f"train run --shards {store.folder} --out run --model {model}"

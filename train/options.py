@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from foveal.runtime.commands import NameIn, comma_separated, option_group
-from foveal.train.settings import Settings
+from foveal.train.settings import OPTIMIZERS, Settings
 
 
 class Finite(click.FloatRange):
@@ -37,7 +37,7 @@ schedule_options = option_group(
     click.option(
         "--head-lr", type=POSITIVE, help="The learning rate while the backbone is frozen."
     ),
-    click.option("--optimizer", type=click.Choice(["sgd", "adamw"])),
+    click.option("--optimizer", type=click.Choice(OPTIMIZERS)),
     click.option("--momentum", type=Finite(0, 1), default=Settings.momentum, help="For sgd only."),
     click.option("--weight-decay", type=Finite(min=0)),
 )

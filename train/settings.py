@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+OPTIMIZERS = ("sgd", "adamw")
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -7,10 +7,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from foveal.pipeline.stages import STAGES
+from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError
 from foveal.shards.recipe import PHOTO, ViewSpec
 
@@ -108,7 +111,8 @@ def run_stages(stages: Mapping[str, Stage], batch: Batch) -> dict[str, Tensor]:
 
     written: dict[str, Tensor] = {}
     for name, stage in stages.items():
-        with torch.inference_mode():
+        reporting = nullcontext() if name in STAGES else plugins.reporting(f"Stage {name}")
+        with torch.inference_mode(), reporting:
             tensors = stage(batch)
         count = len(batch.photos or next(iter(batch.views.values())))
         require(

@@ -208,7 +208,7 @@ def test_dropout_is_off_by_default_and_lies_on_the_heads_path(name):
         (replace(TOY, augment=("blur",)), "augmentation 'blur'.*flip, crop"),
         (replace(TOY, loss="huber"), "loss 'huber'.*emd, mse, rank"),
         (replace(TOY, loss="rank", batch_size=1), "Raise --batch-size"),
-        (replace(TOY, loss=f"{toy.__name__}:for_each_rating"), r"failed on a trial.*\(N,\)"),
+        (replace(TOY, loss=f"{toy.__name__}:for_each_rating"), r"trial batch.*failed.*\(N,\)"),
         (replace(TOY, loss=f"{toy.__name__}:without_gradient"), "has a gradient"),
         (Settings("siglip", dropout=0.1), "siglip has no dropout"),
         (Settings("siglip", loss="rank"), "ridge regression, which takes no --loss"),

@@ -19,7 +19,7 @@ from zlib_ng.zlib_ng import crc32
 from foveal.runtime import plugins
 from foveal.runtime.files import atomic_write, inside
 from foveal.runtime.storage import storage
-from foveal.runtime.transfers import send
+from foveal.runtime.transfers import as_bytes, send
 from foveal.shards.cache import cache_folder
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
@@ -156,11 +156,13 @@ def shared_folder(model: Model, store: Store) -> Path:
     checksum = 0
     for name, tensor in model.state_dict().items():
         if not name.startswith(HEAD_MODULES):
-            checksum = crc32(tensor.cpu().contiguous().numpy().data, checksum)
+            checksum = crc32(as_bytes(tensor), checksum)
     recipe = store.manifest.recipe
     views = [recipe.digests[recipe.writer_of(view)] for view in views_of(model.columns)]
     name = type(model).__name__.lower()
     code = plugins.code_digests(type(model))  # A user may edit their own `encode`.
+    if code and "backbone" in model.options and isinstance(model.backbone, str):
+        code.append(model.backbone)  # It may choose between encoders that have no weights.
     key = f"{name}-{digest([model.features_version, checksum, model.columns, views, *code])[:16]}"
     if (local := storage(store.folder).local) and os.access(local, os.W_OK):
         return inside(local, f"{STORE_FOLDER}/{key}")

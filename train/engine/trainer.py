@@ -244,7 +244,7 @@ class Trainer:
         return loss, results.metrics(), results.predicted.tolist()
 
     def _mean_loss(self, probabilities: Floats, rows: Rows) -> float:
-        logits = torch.tensor(probabilities, device=self.device).clamp(min=1e-12).log()
+        logits = torch.tensor(probabilities, device=self.device).clamp(min=1e-12).log().float()
         targets = send(self.targets[rows], self.device)
         parts = map(self.loss, logits.split(PHOTOS_PER_LOSS), targets.split(PHOTOS_PER_LOSS))
         loss = torch.cat(list(parts)).mean()
@@ -253,7 +253,13 @@ class Trainer:
 
     def _check_finite(self, *tensors: Tensor) -> None:
         if not torch.stack([tensor.detach().sum() for tensor in tensors]).isfinite().all():
-            raise FovealError(
+            problem = (
                 f"The loss stopped being finite by step {self.state.step:,}. The likely cause "
                 "is too high a learning rate: lower --lr or --head-lr, and add --overwrite."
             )
+            if self.settings.loss and self.settings.loss not in losses.LOSSES:
+                problem += (
+                    f" Or {self.settings.loss} fails on a batch of one photo, or on equal "
+                    "predictions, which every head starts with."
+                )
+            raise FovealError(problem)

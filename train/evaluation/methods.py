@@ -82,8 +82,9 @@ def results_of(
                     f"{method.path} is unfinished, as {one.pending[0]} is still to be trained. "
                     "Repeat its train run command to finish it."
                 )
-            if len(runs) > 1:
-                predictor.load(one.folders(method.path)[0] if one else method.path)
+            if one or len(runs) > 1:
+                for run in one.folders(method.path) if one else [method.path]:
+                    predictor.check(run)
         for method, one in series.items():
             found[method] = (
                 predict_series(method.path, one, predictor, splits)

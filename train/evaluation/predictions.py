@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from foveal.runtime.devices import prepare
+from foveal.runtime.errors import FovealError
 from foveal.runtime.files import atomic_write
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize, summarize_names
@@ -24,6 +25,7 @@ from foveal.train.data.run_data import RunData
 from foveal.train.engine import distributed
 from foveal.train.evaluation.metrics import PhotoResults, warn_of_collapse
 from foveal.train.evaluation.results import NoPhotos, Results, rows_in
+from foveal.train.models import get_model
 from foveal.train.models.base import Model
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
@@ -82,6 +84,15 @@ class Predictor:
             card = replace(card, recipe=with_decoding_of(self.store, card.recipe))
         card.check_fits(self.store)
         return checkpoint
+
+    def check(self, run: Path) -> None:
+        """Refuse a run that lacks its code or its views, and say which run it is."""
+        try:
+            card = self.load(run).card
+            get_model(card.settings.model)
+            self.store.reader(card.views)
+        except FovealError as error:
+            raise FovealError(f"Cannot evaluate {run}. {error}") from None
 
     def is_own_data(self, checkpoint: Checkpoint) -> bool:
         """Whether this is the data set that the run was made on, even if relabelled or grown."""
@@ -154,7 +165,9 @@ class Predictor:
     def _probabilities(self, checkpoint: Checkpoint, data: RunData, rows: Rows) -> Floats:
         prepare(self._device)
         loader = Loader(model := self._model(checkpoint), data.reader, self._device)
-        if model.backbone_is_pretrained:  # So the next fold or seed will want the same features.
+        card = checkpoint.card
+        is_frozen = card.own_code and all(p.frozen for p in card.schedule[card.settings.model])
+        if model.backbone_is_pretrained or is_frozen:  # The next fold will want these features.
             return CachedFeatureLoader(loader, rows, shared_folder(model, self.store)).predict(rows)
         return with_shared_features(loader, self.store, rows).predict(rows)
 

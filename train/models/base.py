@@ -144,7 +144,8 @@ class Model(nn.Module, ABC):
         """Predict `distribution` for every photo, so that no steps are spent learning the mean."""
         with torch.no_grad():
             self.output_layer.weight.zero_()
-            self.output_layer.bias.copy_(distribution.clamp(min=1e-4).log())
+            if self.output_layer.bias is not None:
+                self.output_layer.bias.copy_(distribution.clamp(min=1e-4).log())
 
     def features(self, column: int, images: Tensor) -> Tensor:
         """`encode`, in bfloat16 where that is fast. The head and the loss stay in fp32."""

@@ -9,7 +9,7 @@ from foveal.shards.store import Store
 from foveal.train.data.task import Task
 from foveal.train.engine.phases import PhasePlan
 from foveal.train.runs.migration import from_version_1
-from foveal.train.runs.recipe_check import check_recipe
+from foveal.train.runs.recipe_check import check_recipe, check_versions
 from foveal.train.settings import Settings
 
 
@@ -31,6 +31,7 @@ class Card:
     environment: dict[str, str]
     # The version of each stage in `recipe`. Earlier checkpoints record none.
     stage_versions: dict[str, int] = field(default_factory=dict)
+    own_code: dict[str, str] = field(default_factory=dict)  # From `own_code_digests`.
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any], version: int) -> Self:
@@ -52,4 +53,4 @@ class Card:
     def check_fits(self, store: Store) -> None:
         """Refuse a store whose recipe differs from the run's."""
         check_recipe(self.recipe, self.views, store)
-        store.manifest.recipe.check_own_versions(self.stage_versions)
+        check_versions(self.stage_versions, store.manifest.recipe, self.views)

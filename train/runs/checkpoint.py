@@ -15,10 +15,13 @@ import torch
 
 from foveal.runtime.errors import FovealError, check_format
 from foveal.runtime.files import atomic_write, inside
+from foveal.runtime.terminal import warn
+from foveal.runtime.transfers import as_bytes
 from foveal.shards.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES
 from foveal.train.models import model_class
 from foveal.train.models.base import Model
 from foveal.train.runs.card import Card
+from foveal.train.runs.own_code import code_digest
 from foveal.train.runs.state import TrainState
 
 FORMAT_VERSION = 2
@@ -103,7 +106,7 @@ class Checkpoint:
         """A short hash of the weights."""
         content = hashlib.sha256()
         for tensor in self.weights.values():
-            content.update(tensor.cpu().contiguous().numpy().data)
+            content.update(as_bytes(tensor))
         return content.hexdigest()[:16]
 
     def model(self, device: torch.device) -> Model:
@@ -111,6 +114,17 @@ class Checkpoint:
         settings = self.card.settings
         with torch.random.fork_rng(devices=[]):  # Leave the calling program's random state alone.
             model = model_class(settings)(settings, self.card.task.outputs)
+        self.load_into(model)
+        trained_with = self.card.own_code.get(settings.model)
+        if trained_with and trained_with != code_digest(type(model)):
+            warn(
+                f"The code of {settings.model} has been edited since the run was trained, so its "
+                "predictions may differ. Undo the edit, or train again."
+            )
+        model.to_device(device)
+        return model
+
+    def load_into(self, model: Model) -> None:
         try:
             model.load_weights(self.weights)
         except RuntimeError as error:
@@ -118,11 +132,9 @@ class Checkpoint:
                 raise
             reason = str(error).splitlines()[1].strip(" \t.")
             raise FovealError(
-                f"The checkpoint's weights do not fit {settings.model} ({reason}). "
-                "Use the code that trained it, or train again."
+                f"The checkpoint's weights do not fit {self.card.settings.model} ({reason}). "
+                "Use the code that trained it, or train again in a new folder."
             ) from None
-        model.to_device(device)
-        return model
 
 
 def _as_tensor(rows: Iterable[bytes], width: int) -> torch.Tensor:

@@ -113,6 +113,9 @@ def _check_same_run(folder: Path, earlier: Card, card: Card, store: Store) -> No
         raise RunMismatch(f"{folder} holds a run with {', '.join(shown)}.")
     if earlier.schedule != card.schedule:
         raise RunMismatch(f"{folder} holds a run with another schedule, as its {SUMMARY} shows.")
+    for name, digest in earlier.own_code.items():
+        if card.own_code[name] != digest:
+            raise RunMismatch(f"{folder} holds a run from before the code of {name} was edited.")
 
 
 def _extend(folder: Path, earlier: Card, card: Card, store: Store) -> Card:

@@ -18,6 +18,7 @@ from foveal.train.engine import distributed
 from foveal.train.engine.phases import unused_options
 from foveal.train.engine.trainer import Trainer
 from foveal.train.evaluation.metrics import TITLES, warn_of_collapse
+from foveal.train.models import MODELS
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.directory import (
@@ -102,7 +103,7 @@ def _begin(plan: RunPlan, folder: Path, resume: ResumeState) -> Card:
         if (before := last_phase(resume.last.card).epochs) < (phase := last_phase(card)).epochs:
             part = "It" if phase.name == "all" else f"Only its {phase.name} phase"
             say(f"{part} grows, from {before} to {phase.epochs} epochs.")
-        plan.model.load_weights(resume.last.weights)
+        resume.last.load_into(plan.model)
         return replace(card, pretrained=resume.last.card.pretrained, recipe=resume.last.card.recipe)
     card = replace(card, pretrained=_init_weights(plan))
     if resume.status == RunStatus.NEW:
@@ -117,7 +118,9 @@ def _init_weights(plan: RunPlan) -> list[Origin]:
         plan.model.load_for_new_scale(init.weights)
         return init.card.pretrained
     origins = plan.model.load_pretrained() or []
-    plan.model.backbone_is_pretrained = bool(origins) and not plan.model.parents
+    # A user's model may load its weights in any way, and need not name their origins.
+    is_own = plan.card.settings.model not in MODELS
+    plan.model.backbone_is_pretrained = (is_own or bool(origins)) and not plan.model.parents
     # Classes are balanced in training, so a classifier starts undecided.
     start = [0.5, 0.5] if plan.card.task.is_classifier else plan.card.mean_target
     plan.model.init_output_layer(torch.tensor(start))

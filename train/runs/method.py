@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.train.data.augmentation import AUGMENTATIONS
 from foveal.train.data.task import Task
@@ -47,11 +48,9 @@ def _try_loss(name: str, outputs: int) -> None:
     loss, count = get_loss(name), outputs + 1
     logits = torch.arange(count * outputs).reshape(count, outputs).sin().requires_grad_()
     targets = torch.eye(outputs)[torch.arange(count) % outputs]
-    try:
+    advice = (
+        "It must take logits and target probabilities, both (N, outputs), "
+        "and return an (N,) tensor that has a gradient."
+    )
+    with plugins.reporting(f"A trial batch of the loss {name}", advice):
         torch.autograd.grad(loss(logits, targets).sum(), logits)
-    except Exception as error:  # A user's code can fail in any way.
-        reason = f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(".")
-        raise FovealError(
-            f"The loss {name} failed on a trial batch ({reason}). It must take logits and target "
-            "probabilities, both (N, outputs), and return an (N,) tensor that has a gradient."
-        ) from error

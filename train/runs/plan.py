@@ -27,11 +27,12 @@ from foveal.train.engine import distributed
 from foveal.train.engine.phases import PhasePlan, plan_phases, resolve_schedule
 from foveal.train.models import get_model, model_class
 from foveal.train.models.base import Model
-from foveal.train.models.custom import check_model
+from foveal.train.models.custom import new_model
 from foveal.train.models.inputs import input_size, views_of
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.method import resolve_method
+from foveal.train.runs.own_code import own_code_digests
 from foveal.train.runs.recipe_check import check_init
 from foveal.train.settings import Settings, option_name
 
@@ -103,8 +104,7 @@ class RunPlan:
         used = rows["train"], rows["val"]
         schedule = _parents_schedules(settings, task)
         torch.manual_seed(settings.seed)
-        model = model_type(settings, task.outputs)
-        check_model(settings.model, model, task.outputs)
+        model = new_model(model_type, settings, task.outputs)
         phases = schedule[settings.model] = plan_phases(model, settings)
         settings = resolve_method(settings, model, phases, task)
         card = Card(
@@ -121,6 +121,7 @@ class RunPlan:
             data_digest=digest([[data.digests(r), targets[r].round(9).tolist()] for r in used]),
             environment=_environment(device),
             stage_versions=store.manifest.recipe.versions_for(views),
+            own_code=own_code_digests(settings),
         )
         return cls(card, data, model, device, init, copies, seen_by_init)
 

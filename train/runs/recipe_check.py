@@ -2,8 +2,9 @@
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import storage
+from foveal.runtime.terminal import warn
 from foveal.runtime.text import command
-from foveal.shards.recipe import DECODE, FULL, INGEST, Parameters
+from foveal.shards.recipe import CLASS, DECODE, FULL, INGEST, Parameters, Recipe
 from foveal.shards.shard import Shard
 from foveal.shards.store import Store
 
@@ -24,6 +25,22 @@ def check_recipe(recipe: dict[str, Parameters], views: list[str], store: Store) 
             f"{store.folder} was built with another recipe than the run. "
             f"{_how_to_rebuild(store, changes)}"
         )
+
+
+def check_versions(trained_on: dict[str, int], recipe: Recipe, views: list[str]) -> None:
+    """Refuse another version of a user's stage than the run's, and warn of one of Foveal's.
+
+    A user can go back to their earlier code, whereas a release has one version of each stage.
+    """
+    for name, version in recipe.versions_for(views).items():
+        if (earlier := trained_on.get(name, 1)) != version:
+            problem = (
+                f"The run was trained on version {earlier} of the stage {name}, "
+                f"and this is version {version}."
+            )
+            if CLASS in recipe.stages[name].parameters:
+                raise FovealError(f"{problem} Go back to that version, or train again.")
+            warn(f"{problem} Its results may differ until it is trained again.")
 
 
 def check_init(recipe: dict[str, Parameters], store: Store) -> None:

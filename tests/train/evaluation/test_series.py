@@ -11,13 +11,15 @@ from scipy import stats
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
 from foveal.shards.labels import Scale
-from foveal.train.evaluation.predictions import predict
+from foveal.train.evaluation.predictions import Predictor, predict
+from foveal.train.evaluation.statistics import estimate
 from foveal.train.runs import launch_series
 from foveal.train.runs.launch import train
 from foveal.train.runs.launch_series import train_series
 from foveal.train.runs.lookup import load_run
 from foveal.train.settings import Settings
 from tests.samples import times
+from tests.train import toy
 from tests.train.evaluation.conftest import invoke, json_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("toy_models")]
@@ -142,3 +144,45 @@ def test_a_series_resumes_and_is_never_pooled_half_replaced(scenes, folds, tmp_p
     assert best.stat().st_mtime_ns == replaced
     assert load_run(folder / "seed0-fold2of2").card.settings.batch_size == 8
     assert json_of(scenes, "evaluate", folder)["repeats"] == {}
+
+
+def test_more_epochs_never_mix_two_schedules_in_a_series(scenes, tmp_path):
+    run = "run", "--model", f"{toy.__name__}:TwoPhases", "--out", tmp_path, "--batch-size=32"
+    invoke(scenes, *run, "--seeds=0", "--epochs=1")
+    more = *run, "--seeds=0,1", "--epochs=2"
+    assert "Add --head-epochs 1" in invoke(scenes, *more, ok=False).stderr
+    invoke(scenes, *more, "--head-epochs=1")
+    for seed in tmp_path.glob("seed*"):
+        (phases,) = load_run(seed / "last.pt").card.schedule.values()
+        assert [phase.epochs for phase in phases] == [1, 2]
+
+
+def test_a_collapsed_seed_is_not_left_out_of_the_mean(scenes, folds):
+    good = predict(folds / "seed0-fold1of2", scenes, ["test"])
+    flat = replace(good.outcomes, predicted=np.full(len(good.labels), 4.0))
+    result = estimate(replace(good, repeats={"a": good.outcomes, "b": good.outcomes, "c": flat}))
+    assert result["srcc"] is result["sd"]["srcc"] is None
+    assert result["repeats"]["a"]["srcc"] > 0 and result["sd"]["mae"] > 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"model": "absent:Model"}, "--plugin absent"), ({}, "has not been built")],
+)
+def test_every_run_is_checked_before_any_predicts(
+    scenes, folds, tmp_path, monkeypatch, change, message
+):
+    checkpoint = load_run(folds / "seed0-fold1of2")
+    card = replace(checkpoint.card, settings=replace(checkpoint.card.settings, **change))
+    replace(checkpoint, card=replace(card, views=["padded"])).save(tmp_path / "other.pt")
+    monkeypatch.delattr(Predictor, "predict")
+    error = invoke(scenes, "compare", folds, tmp_path / "other.pt", ok=False).stderr
+    assert "other.pt" in error and message in error
+
+
+def test_another_version_of_one_of_foveals_stages_gets_a_warning(scenes, folds, tmp_path):
+    checkpoint = load_run(folds / "seed0-fold1of2")
+    card = replace(checkpoint.card, stage_versions={"resize": 2})
+    replace(checkpoint, card=card).save(tmp_path / "later.pt")
+    done = invoke(scenes, "evaluate", tmp_path / "later.pt")
+    assert "version 2 of the stage resize, and this is version 1" in done.stderr
