@@ -24,7 +24,7 @@ from foveal.tools.scoring.cli import score
 from foveal.tools.selection.cli import select
 from foveal.tools.stars.cli import stars
 from foveal.train.builtin import COMBINED
-from foveal.train.options import COUNT, SEED, protocol_options, schedule_options
+from foveal.train.options import COUNT, protocol_options, schedule_options, seed_list
 
 
 @click.group(cls=Commands)
@@ -69,7 +69,7 @@ def export(run: Path, out: Path, overwrite: bool) -> None:
 @click.option("--out", type=PATH, default="runs/reproduce", help="The folder for runs and tables.")
 @click.option("--paper", type=click.Choice(["ffven", "multicolumn", "both"]), default="both")
 @click.option("--backbone", type=click.Choice(["vgg19", "vgg16"]), default="vgg19")
-@click.option("--seeds", default="0", callback=comma_separated, help="Such as 0,1,2.")
+@click.option("--seeds", default="0", callback=seed_list, help="Such as 0,1,2.")
 @click.option("--plan", is_flag=True, help="List the runs and their status, and stop.")
 @schedule_options
 @protocol_options
@@ -79,7 +79,7 @@ def reproduce(
     out: Path,
     paper: str,
     backbone: str,
-    seeds: tuple[str, ...],
+    seeds: list[int],
     plan: bool,
     device: str,
     **options: Any,
@@ -88,13 +88,12 @@ def reproduce(
     from foveal.shards import open_shards
     from foveal.train.settings import Settings
 
-    seed_numbers = [SEED.convert(click.INT(seed), None, None) for seed in seeds]
     store = open_shards(shards)
 
     from foveal.tools.reproduce import reproduce
     from foveal.tools.reproduce.experiments import Experiments
 
-    experiments = Experiments(store, out, Settings(**options), seed_numbers, device)
+    experiments = Experiments(store, out, Settings(**options), seeds, device)
     reproduce(experiments, paper, backbone, only_plan=plan)
 
 
@@ -137,11 +136,15 @@ def completion(shell: str) -> None:
 @main.command()
 @click.option(
     "--jobs",
-    default="build,train-ffven,score",
+    default="build,train-ffven,score,score-siglip,score-siglip-camera",
     callback=comma_separated,
     help="The jobs to time, or all. A wrong name lists them.",
 )
-@click.option("--photos", type=COUNT, help="How many.  [default: 20000 on a GPU, else 500]")
+@click.option(
+    "--photos",
+    type=COUNT,
+    help="How many.  [default: 20000 on a GPU, else 500; of camera photos, 2000 or 200]",
+)
 @click.option("--root", type=PATH, help="Use the photos in this folder instead of synthetic ones.")
 @click.option("--batch-size", type=COUNT, default=16, help="For training.")
 @click.option("--baseline/--no-baseline", default=True, help="Also time the plain baseline.")

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import tarfile
 from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
@@ -13,13 +14,17 @@ from skimage import data
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import write_csv, write_if_changed
-from foveal.runtime.threads import core_count, map_ahead
+from foveal.runtime.threads import core_count, in_batches, map_ahead
 from foveal.tools.scoring.preprocess import expand
 
 VOTES_NAME = "synthetic-votes.csv"
 VOTES_HEADER = ["photo", "split", *(f"vote_{rating}" for rating in range(1, 11))]
 SCENES = ("astronaut", "coffee", "chelsea", "rocket", "stereo_motorcycle", "immunohistochemistry")
 BENCH_JPEG_QUALITY = 95  # Gives about AVA's 130 KB a photo.
+CAMERA_SIZE = 4032, 3024
+CAMERA_GRAIN = 2.5  # In levels. It gives files of about 3 MB, as a camera's are.
+DISTINCT_CAMERA_PHOTOS = 12  # Each is slow to make, so the others are copies.
+PHOTOS_PER_TAR = 1000
 # The demo adds two scenes. Each is in one split only, so the model is tested on unseen scenes.
 DEMO_SPLITS = {
     "astronaut": "train",
@@ -73,24 +78,36 @@ def write_demo_photos(folder: Path) -> None:
     write_csv(folder.parent / VOTES_NAME, rows)
 
 
-def write_bench_photos(folder: Path, count: int, root: Path | None) -> None:
+def write_bench_photos(folder: Path, count: int, root: Path | None, *, camera: bool) -> None:
     """Write `count` photos: random crops of the scenes, or those in `root`, repeated."""
     folder.mkdir(parents=True)
     if root:
         originals = list(islice(expand([root]), count)) if root.is_dir() else []
         if not originals:
             raise FovealError(f"There are no photos under {root}.")
-        for number, original in zip(range(count), cycle(originals)):
-            shutil.copyfile(original, folder / f"{number}{original.suffix}")
+        made = 0
     else:
-        write = partial(_write_crop, folder, [_load_scene(name) for name in SCENES])
-        list(map_ahead(write, range(count), core_count(), 4 * core_count()))
+        made = min(count, DISTINCT_CAMERA_PHOTOS) if camera else count
+        write = partial(_write_crop, folder, [_load_scene(name) for name in SCENES], camera)
+        originals = list(map_ahead(write, range(made), core_count(), 4 * core_count()))
+    for number, original in zip(range(made, count), cycle(originals)):
+        shutil.copyfile(original, folder / f"{number}{original.suffix}")
 
     rows: list[list[object]] = [[*VOTES_HEADER]]
     for number, path in enumerate(sorted(folder.iterdir())):
         votes = [0, 5, 20, 5, 0, 0, 0, 0, 0, 0]
         rows.append([path.name, "train", *(votes if number % 2 else reversed(votes))])
     write_csv(folder / VOTES_NAME, rows)
+
+
+def write_bench_tars(folder: Path, photos: Path) -> None:
+    """Put the photos of `write_bench_photos` in WebDataset tars."""
+    folder.mkdir()
+    files = (path for path in sorted(photos.iterdir()) if path.name != VOTES_NAME)
+    for number, group in enumerate(in_batches(files, PHOTOS_PER_TAR)):
+        with tarfile.open(folder / f"{number:05}.tar", "w") as tar:
+            for path in group:
+                tar.add(path, path.name)
 
 
 def _random_size(rng: np.random.Generator) -> tuple[int, int]:
@@ -100,12 +117,16 @@ def _random_size(rng: np.random.Generator) -> tuple[int, int]:
     return size if rng.random() > 0.33 else size[::-1]
 
 
-def _write_crop(folder: Path, scenes: list[Image.Image], number: int) -> None:
+def _write_crop(folder: Path, scenes: list[Image.Image], camera: bool, number: int) -> Path:
     rng = np.random.default_rng(number)
-    scene = scenes[number % len(scenes)]
+    scene, path = scenes[number % len(scenes)], folder / f"{number}.jpg"
     framing = {"bleed": rng.uniform(0, 0.1), "centering": (rng.random(), rng.random())}
-    image = ImageOps.fit(scene, _random_size(rng), **framing)  # type: ignore[arg-type]
-    image.save(folder / f"{number}.jpg", quality=BENCH_JPEG_QUALITY, subsampling=0)
+    image = ImageOps.fit(scene, CAMERA_SIZE if camera else _random_size(rng), **framing)  # type: ignore[arg-type]
+    if camera:
+        grain = CAMERA_GRAIN * rng.standard_normal((image.height, image.width, 1), np.float32)
+        image = Image.fromarray((np.asarray(image) + grain).clip(0, 255).astype(np.uint8))
+    image.save(path, quality=BENCH_JPEG_QUALITY, subsampling="4:2:0" if camera else "4:4:4")
+    return path
 
 
 def _load_scene(name: str) -> Image.Image:

@@ -1,10 +1,12 @@
 import json
+import tarfile
 
 import pytest
 from PIL import Image
 
 from foveal.shards import open_shards
-from foveal.tools.bench import _figures
+from foveal.tools.bench import Bench, _figures, baseline
+from foveal.tools.bench.jobs import JOBS
 from foveal.tools.bench.timing import Timing
 from foveal.train.evaluation.predictions import predict
 from tests.samples import run
@@ -42,3 +44,13 @@ def test_progress_lines_separate_start_up_from_the_rate(line):
     figures = _figures(Timing(30, 0, 0, lines), 2000, steady=True)
     assert (figures["photos_per_second"], figures["start_up_seconds"]) == pytest.approx((100, 10))
     assert _figures(Timing(20, 0, 0, lines[:3]), 2000, steady=True)["start_up_seconds"] is None
+
+
+def test_every_job_that_claims_a_baseline_has_one():
+    assert set(baseline.JOBS) == {name for name, job in JOBS.items() if job.has_baseline}
+
+
+def test_the_benchs_tars_hold_its_photos(tmp_path):
+    bench = Bench(tmp_path, "cpu", 1, {"photos": 3}, None)
+    with tarfile.open(bench.inputs("tars") / "00000.tar") as tar:
+        assert tar.getnames() == ["0.jpg", "1.jpg", "2.jpg"]

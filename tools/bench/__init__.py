@@ -20,20 +20,33 @@ from foveal.runtime.terminal import say, show, show_table, warn
 from foveal.runtime.threads import core_count
 from foveal.tools.bench.jobs import JOBS
 from foveal.tools.bench.timing import Timing, time_command
-from foveal.tools.synthetic import write_bench_photos
+from foveal.tools.synthetic import write_bench_photos, write_bench_tars
 
-NEED_TORCHRAY = {"build", "build-ffven", "score"}
+NEED_TORCHRAY = {"build", "build-ffven", "score", "score-camera"}
 GPU_PHOTOS, CPU_PHOTOS = 20_000, 500
+GPU_CAMERA_PHOTOS, CPU_CAMERA_PHOTOS = 2000, 200
 
 
 @dataclass
 class Bench:
-    """Times jobs on one set of photos, in a scratch folder."""
+    """Times jobs on the same photos, in a scratch folder."""
 
     folder: Path
     device: str
     batch_size: int
+    counts: dict[str, int]  # Of each kind of input.
+    root: Path | None
     _timings: dict[str, Timing] = field(default_factory=dict)
+
+    def inputs(self, kind: str) -> Path:
+        """The folder of this kind of input, which is written on first use."""
+        folder = self.folder / kind
+        if not folder.exists():
+            if kind == "tars":
+                write_bench_tars(folder, self.inputs("photos"))
+            else:
+                write_bench_photos(folder, self.counts[kind], self.root, camera=kind == "camera")
+        return folder
 
     def time_foveal(self, name: str) -> Timing:
         """Run a job's command once, after the jobs whose output it reads."""
@@ -44,7 +57,7 @@ class Bench:
                 self.time_foveal(needed)
             if job.copies:  # Links are enough, since tars are replaced and never edited.
                 shutil.copytree(self.folder / job.copies, out, copy_function=os.link)
-            folders = {key: self.folder / key for key in ("photos", *JOBS)}
+            folders = {key: self.folder / key for key in JOBS} | {"photos": self.inputs(job.inputs)}
             values = folders | {"out": out, "device": self.device, "batch_size": self.batch_size}
             program, *arguments = (word.format_map(values) for word in shlex.split(job.command))
             say(f"Timing {name}.")
@@ -55,7 +68,9 @@ class Bench:
     def time_baseline(self, name: str) -> Timing:
         say(f"Timing the baseline of {name}.")
         out = self.folder / f"baseline-{name}"
-        argv = name, self.folder / "photos", out, self.device, self.batch_size
+        # For tars too, it reads the photos as files.
+        photos = self.inputs(JOBS[name].inputs.replace("tars", "photos"))
+        argv = name, photos, out, self.device, self.batch_size
         timing = time_command([sys.executable, "-m", f"{__name__}.baseline", *map(str, argv)], out)
         shutil.rmtree(out)
         return timing
@@ -80,24 +95,25 @@ def run_bench(
         check_choice("job", name, JOBS)
     chosen = find_devices(device)[0]
     on_gpu = backend_of(chosen).is_accelerator
+    camera = photos or (GPU_CAMERA_PHOTOS if on_gpu else CPU_CAMERA_PHOTOS)
     photos = photos or (GPU_PHOTOS if on_gpu else CPU_PHOTOS)
+    counts = {"photos": photos, "tars": photos, "camera": camera}
     steady = on_gpu if steady is None else steady
     baselines = {name for name in jobs if baseline and JOBS[name].has_baseline}
     if not find_spec("torchray") and baselines & NEED_TORCHRAY:
-        warn("The baselines of building and scoring need: pip install --no-deps torchray")
+        warn("The baselines that make FF-VEN's views need: pip install --no-deps torchray")
         baselines -= NEED_TORCHRAY
 
     results = {}
     with tempfile.TemporaryDirectory(prefix="foveal-bench-") as scratch:
-        bench = Bench(Path(scratch), device, batch_size)
-        write_bench_photos(bench.folder / "photos", photos, root)
+        bench = Bench(Path(scratch), device, batch_size, counts, root)
         for name in jobs:
-            is_steady = steady and not JOBS[name].has_phases
-            foveal, plain, ratio = _figures(bench.time_foveal(name), photos, is_steady), None, None
+            is_steady, count = steady and not JOBS[name].has_phases, counts[JOBS[name].inputs]
+            foveal, plain, ratio = _figures(bench.time_foveal(name), count, is_steady), None, None
             if name in baselines:
-                plain = _figures(bench.time_baseline(name), photos, is_steady)
+                plain = _figures(bench.time_baseline(name), count, is_steady)
                 ratio = foveal["photos_per_second"] / plain["photos_per_second"]
-            results[name] = {"foveal": foveal, "baseline": plain, "ratio": ratio}
+            results[name] = {"photos": count, "foveal": foveal, "baseline": plain, "ratio": ratio}
     return {"device": describe(chosen), "cores": core_count(), "photos": photos, "jobs": results}
 
 
@@ -115,11 +131,12 @@ def _figures(timing: Timing, photos: int, steady: bool) -> dict[str, Any]:
 def show_bench(result: dict[str, Any]) -> None:
     """Print the result of `run_bench` as a table."""
 
-    def row(title: str, figures: dict[str, Any], ratio: float | None) -> list[str]:
+    def row(title: str, photos: int, figures: dict[str, Any], ratio: float | None) -> list[str]:
         start_up = figures["start_up_seconds"]
         sizes = figures["peak_memory"], figures["bytes_written"]
         return [
             title,
+            f"{photos:,}",
             f"{figures['seconds']:.2f}",
             "included" if start_up is None else f"{start_up:.1f}",
             f"{figures['photos_per_second']:,.1f}",
@@ -129,8 +146,9 @@ def show_bench(result: dict[str, Any]) -> None:
 
     rows = []
     for name, job in result["jobs"].items():
-        rows.append(row(name, job["foveal"], job["ratio"]))
+        rows.append(row(name, job["photos"], job["foveal"], job["ratio"]))
         if job["baseline"]:
-            rows.append(row("  baseline", job["baseline"], None))
-    show(f"{result['photos']:,} photos on {result['device']}, with {result['cores']} cores.")
-    show_table(["job", "seconds", "start-up", "photos/s", "ratio", "peak memory", "on disk"], rows)
+            rows.append(row("  baseline", job["photos"], job["baseline"], None))
+    show(f"On {result['device']}, with {result['cores']} cores.")
+    figures = ["seconds", "start-up", "photos/s", "ratio", "peak memory", "on disk"]
+    show_table(["job", "photos", *figures], rows)

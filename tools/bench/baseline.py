@@ -41,6 +41,7 @@ from foveal.train.models.vgg_alexnet import Normalize
 from foveal.train.settings import Settings
 
 INPUT_SIZE, TORCHRAY_BATCH = Settings.input_size, 64
+CPU_SCORING_BATCH = 16
 OPTIMIZERS: dict[str, Any] = {
     "sgd": partial(torch.optim.SGD, momentum=0.9),
     "adamw": torch.optim.AdamW,
@@ -163,6 +164,20 @@ def build(views: Sequence[str], setup: Setup) -> None:
                 tar.write(sample | {"interest.npy": interest[row], "enhanced.png": encoded})
 
 
+def _resized_sample(path: Path, _votes: Tensor) -> Any:
+    return {"__key__": path.stem, "resized.png": png(make_view(open_photo(path), "resized"))}
+
+
+def build_resized(setup: Setup) -> None:
+    """Write `resized` alone to one tar. Unlike Foveal, it keeps no copy of the photo."""
+    from webdataset import TarWriter
+
+    photos = PhotoDataset(setup.photos, _resized_sample)
+    with TarWriter(str(setup.out / "views.tar")) as tar:
+        for sample in with_progress(DataLoader(photos, None, num_workers=core_count())):
+            tar.write(sample)
+
+
 def _sample_views(columns: Sequence[Sequence[str]], path: Path, votes: Tensor) -> Any:
     """One random view for each column, and the photo's votes."""
     image = open_photo(path)
@@ -211,26 +226,38 @@ def train_chain(setup: Setup) -> None:
         train(name, None, setup)
 
 
-def score(setup: Setup) -> None:
-    """Score the photos with FF-VEN, one at a time."""
-    model = get_model("ffven")(Settings(), 10)
+def _resized(path: Path, _votes: Tensor) -> Any:
+    return make_view(open_photo(path), "resized")
+
+
+def score(name: str, setup: Setup) -> None:
+    """Score the photos in batches: in fp32 on a CPU, and under autocast on a GPU."""
+    model = get_model(name)(Settings(name), 10)
     model.load_pretrained()
-    model.to(setup.device)
-    enhance = Enhancer(setup.device)
-    for path in with_progress([path for path in setup.photos.iterdir() if path.name != VOTES_NAME]):
-        resized = torch.from_numpy(make_view(open_photo(path), "resized"))
-        _, enhanced = enhance(resized[None].to(setup.device))
-        with torch.no_grad():
-            features = model.encode_inputs({"enhanced": enhanced}, in_fp32=True)
-            print(path, model.predict(features).tolist())
+    model.to(setup.device).eval()
+    backend = backend_of(setup.device)
+    enhance = Enhancer(setup.device) if "enhanced" in model.inputs else None
+    loader = DataLoader(
+        PhotoDataset(setup.photos, _resized),
+        TORCHRAY_BATCH if backend.is_accelerator else CPU_SCORING_BATCH,
+        num_workers=core_count(),
+        pin_memory=backend.pins_memory,
+    )
+    for resized in with_progress(loader):
+        images = resized.to(setup.device, non_blocking=True)
+        images = enhance(images)[1] if enhance else images
+        with torch.no_grad(), torch.autocast(setup.device.type, enabled=backend.is_accelerator):
+            print(model([model.encode(0, images)]).softmax(dim=1).tolist())
 
 
 JOBS: dict[str, Callable[[Setup], object]] = {
     "build": partial(build, (*WHOLE, *CROPS, *SALIENCY)),
     "build-ffven": partial(build, ("resized",)),
+    "build-camera": build_resized,
     "train-ffven": partial(train, "ffven", 1),
     "train-triple": train_chain,
-    "score": score,
+    **dict.fromkeys(("score", "score-camera"), partial(score, "ffven")),
+    **{f"score-siglip{kind}": partial(score, "siglip") for kind in ("", "-tars", "-camera")},
 }
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """The commands that `foveal bench` times."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 BUILD = "pipeline build-shards --dataset=folder --root={photos} --device={device}"
 TRAIN = "train run --shards={build} --out={out} --batch-size={batch_size} --device={device}"
+SCORE_SIGLIP = "foveal score {photos} --out={out}/scores.csv --device={device}"
+SCORE_FFVEN = "foveal score {train-ffven} {photos} --out={out}/scores.csv --device={device}"
 READ = "import sys, foveal.shards as s; all(s.open_shards(sys.argv[1]).samples(['enhanced']))"
 # A stage with parameters is timed by changing one. The others are added to a store that lacks them.
 STAGE_CHANGES = {
@@ -16,10 +19,14 @@ BUILT_ALONE = ("resize", "pad", "center-crop", "spectral", "fine-grained")
 
 @dataclass(frozen=True)
 class Benchmark:
-    """A command to time. `{out}` is its folder, and a job's name in braces is that job's folder."""
+    """A command to time. `{out}` is its folder, and a job's name in braces is that job's folder.
+
+    `{photos}` is a folder of its `inputs`: AVA-sized JPEGs, the same in tars, or camera JPEGs.
+    """
 
     command: str
     has_baseline: bool = False
+    inputs: Literal["photos", "tars", "camera"] = "photos"
     has_phases: bool = False  # Then it has no single steady rate, and is always timed whole.
     copies: str | None = None  # A job whose folder this one starts from, since it changes it.
 
@@ -31,15 +38,20 @@ def _rerun(stage: str) -> str:
 JOBS = {
     "build": Benchmark(f"{BUILD} --out={{out}}", has_baseline=True),
     "build-ffven": Benchmark(f"{BUILD} --out={{out}} --views=enhanced", has_baseline=True),
+    "build-camera": Benchmark(
+        f"{BUILD} --out={{out}} --views=resized", has_baseline=True, inputs="camera"
+    ),
     "train-ffven": Benchmark(f"{TRAIN} --epochs=1", has_baseline=True),
     "train-triple": Benchmark(
         f"{TRAIN} --model=triple-column --backbone=vgg16", has_baseline=True, has_phases=True
     ),
     "train-dinov2": Benchmark(f"{TRAIN} --model=dinov2", has_phases=True),
-    "score": Benchmark(
-        "foveal score {train-ffven} {photos} --out={out}/scores.csv --device={device}",
-        has_baseline=True,
-    ),
+    "train-siglip": Benchmark(f"{TRAIN} --model=siglip", has_phases=True),
+    "score": Benchmark(SCORE_FFVEN, has_baseline=True),
+    "score-camera": Benchmark(SCORE_FFVEN, has_baseline=True, inputs="camera"),
+    "score-siglip": Benchmark(SCORE_SIGLIP, has_baseline=True),
+    "score-siglip-tars": Benchmark(SCORE_SIGLIP, has_baseline=True, inputs="tars"),
+    "score-siglip-camera": Benchmark(SCORE_SIGLIP, has_baseline=True, inputs="camera"),
     "evaluate": Benchmark(
         "train evaluate {train-ffven} --shards={build} --split=all --device={device}"
     ),
