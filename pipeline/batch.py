@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from foveal.pipeline.ops.canvas import Canvas
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photo import Photo, to_square
 from foveal.runtime.devices import backend_of, gpu_memory
 from foveal.runtime.transfers import send, send_stacked
 from foveal.shards.codec import Array
@@ -59,9 +59,7 @@ class Batch:
 
     def stack_resized(self, images: Iterable[Image.Image], side: int) -> torch.Tensor:
         """Resize images to squares with Pillow, and stack them."""
-        return self.stack(
-            np.asarray(image.resize((side, side), Image.Resampling.LANCZOS)) for image in images
-        )
+        return self.stack(to_square(image, side) for image in images)
 
     def crop(self, boxes: Sequence[Sequence[Sequence[int]]], side: int) -> torch.Tensor:
         """Cut each photo's (left, top, right, bottom) boxes: (boxes, N, side, side, 3)."""

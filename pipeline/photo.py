@@ -36,3 +36,8 @@ class Photo:
             size = round(width * scale), round(height * scale)
             self._enlarged[side] = np.array(self.image.resize(size, Image.Resampling.LANCZOS))
         return self._enlarged.get(side, self.pixels)
+
+
+def to_square(image: Image.Image, side: int) -> NDArray[np.uint8]:
+    """Warp an image to a square."""
+    return np.asarray(image.resize((side, side), Image.Resampling.LANCZOS))

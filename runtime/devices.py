@@ -112,10 +112,18 @@ def _runs_kernels(gpu: torch.device) -> bool:
     return True
 
 
+@cache
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return torch.cpu._is_avx512_bf16_supported()
+    # The second check obeys ONEDNN_MAX_CPU_ISA, but passes where bfloat16 is only emulated.
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def has_fast_int8(device: torch.device) -> bool:
+    """Whether this is a CPU that oneDNN has int8 kernels for."""
+    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return device.type == "cpu" and has_vectors and torch.backends.mkldnn.is_available()
 
 
 @cache

@@ -1,11 +1,14 @@
 """Settings of the whole process, which Foveal changes only in its own commands and workers."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import platform
 import warnings
 
 MAX_PIXELS = 500_000_000
+FULL_COLLECTION_INTERVAL = 1000  # In collections of the middle generation. The default is 10.
 M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_MAX = -1, -2, -4
 
 _owns_process = False
@@ -14,6 +17,11 @@ _owns_process = False
 def own_process() -> None:
     """Mark this process as Foveal's own, rather than a program that imports Foveal."""
     global _owns_process
+    if not _owns_process:
+        # Importing torch and timm makes a million objects that stay. Searching them for garbage,
+        # as they pile up and again at exit, would take over a second.
+        gc.set_threshold(*gc.get_threshold()[:2], FULL_COLLECTION_INTERVAL)
+        atexit.register(gc.freeze)
     _owns_process = True
 
 

@@ -22,7 +22,8 @@ from foveal.runtime.files import write_if_changed
 from foveal.runtime.outputs import check_may_write
 from foveal.runtime.terminal import say
 from foveal.runtime.weights import weights_file
-from foveal.tools.scoring.scorer import Scorer, head_scores
+from foveal.tools.scoring.heads import load_heads
+from foveal.tools.scoring.scorer import Scorer
 from foveal.train.builtin import DESCRIPTIONS, heads_of, terms_of
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
@@ -32,7 +33,7 @@ TOLERANCE = 0.02  # On a scale up to 1-10, and in proportion on a wider one.
 
 
 class Graph(nn.Module):
-    """(N, 224, 224, 3) uint8 `resized` views -> (N, outputs) probabilities, in fp32.
+    """(N, S, S, 3) uint8 `resized` views -> (N, outputs) probabilities, in fp32.
 
     A built-in model also returns its (N,) scores, and those of each of its heads.
     """
@@ -40,6 +41,7 @@ class Graph(nn.Module):
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__()
         self.checkpoint, self.model = checkpoint, checkpoint.model(CPU)
+        self.heads = load_heads(checkpoint)
         recipe = checkpoint.card.recipe
         self.filter = recipe.get("enhance")
         if self.filter:
@@ -57,7 +59,7 @@ class Graph(nn.Module):
         if not self.checkpoint.builtin:
             return (distribution,)
         score = distribution @ distribution.new_tensor(self.checkpoint.card.task.scale.ratings)
-        return distribution, score, *head_scores(self.checkpoint, features).values()
+        return distribution, score, *(head(features) for head in self.heads.values())
 
 
 def export(run: Path, out: Path, *, overwrite: bool = False) -> float:
@@ -69,13 +71,13 @@ def export(run: Path, out: Path, *, overwrite: bool = False) -> float:
     card = checkpoint.card
     if unsupported := [view for view in card.views if view not in EXPORTABLE_VIEWS]:
         raise FovealError(
-            f"{card.settings.model} cannot be exported: it reads {', '.join(unsupported)}, made "
-            "from the photo at full size, and a graph takes only the resized view."
+            f"{card.settings.model} cannot be exported: it reads {', '.join(unsupported)}, "
+            "and a graph has only the views resized and enhanced."
         )
     if name := checkpoint.builtin:
         say(f"Exporting the built-in model `{name}` ({DESCRIPTIONS[name]}).")
     content = _to_onnx(checkpoint)
-    difference = _max_difference(content, Scorer(checkpoint, CPU))
+    difference = _max_difference(content, Scorer(checkpoint, CPU, "fp32"))
     if not difference <= TOLERANCE * max(1, card.task.score_range / 9):
         raise FovealError(
             f"The graph was not written: its scores are up to {difference:.3f} off the run's."

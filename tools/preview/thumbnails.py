@@ -22,7 +22,7 @@ from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
 from foveal.shards.recipe import REDUCED
 from foveal.tools.containers import read_samples
-from foveal.tools.scoring.decoder_pool import DecoderPool
+from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
 from foveal.tools.scoring.score import Score
 
 SIDE, QUALITY = 256, 75
@@ -71,14 +71,16 @@ def make_thumbnails(
     scores: Sequence[Score], find: Callable[[str], str], image_column: str | None = None
 ) -> dict[Score, Thumbnail]:
     """Decode these photos and samples. `find` says where a score's `path` leads."""
-    decoders = DecoderPool(ThumbnailIngest(SIDE, REDUCED))
+    decoders, decoding = DecoderPool(), Decoding(ThumbnailIngest(SIDE, REDUCED))
 
     def make(item: tuple[Score, Source]) -> tuple[Score, Thumbnail]:
         score, source = item
         try:
             if isinstance(source, Rejected):
                 raise source
-            return score, Thumbnail(data_url(decoders.decode(source).image, SIDE, QUALITY))
+            return score, Thumbnail(
+                data_url(decoders.decode(decoding, source).photo.image, SIDE, QUALITY)
+            )
         except Rejected as reason:
             return score, Thumbnail(error=str(reason))
 

@@ -7,6 +7,7 @@ import click
 
 from foveal.pipeline.cli import executor_options
 from foveal.runtime.commands import PATH, overwrite_option
+from foveal.tools.scoring import PRECISIONS
 from foveal.train.builtin import NAMES
 from foveal.train.options import COUNT
 
@@ -40,6 +41,12 @@ from foveal.train.options import COUNT
     "[default: for photo files, except in a table]",
 )
 @click.option("--image-column", help="The column of images, in Parquet that has several.")
+@click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="auto",
+    help="auto is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.",
+)
 @executor_options
 def score(
     paths: tuple[str, ...],
@@ -48,6 +55,7 @@ def score(
     device: str,
     out: Path | None,
     image_column: str | None,
+    precision: str,
     scheduler: str | None,
     workers_per_gpu: int | None,
     **output: Any,
@@ -68,5 +76,5 @@ def score(
     from foveal.tools.scoring.command import Options, Output, score_photos
 
     run, photos = split_arguments(paths, model)
-    options = Options(image_column, scheduler, workers_per_gpu)
+    options = Options(image_column, scheduler, workers_per_gpu, precision)
     score_photos(run, photos, Output(form, file=out, **output), device, model, options)

@@ -46,6 +46,7 @@ class Request:
     run: Path | None  # Absolute. With none, the model is `builtin`.
     builtin: str | None
     digest: str  # Of the weights, as the command read them.
+    precision: str
     image_column: str | None
     signatures: bool
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -147,7 +148,8 @@ def _score_block(request: Request, sources: Block, resources: WorkerResources) -
                     f"A worker reads other weights for {request.run or request.builtin} than this "
                     "command did. Give every worker the same model, and not one that is training."
                 )
-            _thread.scorer = Scorer(checkpoint, torch.device(resources.device))
+            device = torch.device(resources.device)
+            _thread.scorer = Scorer(checkpoint, device, request.precision, resources.threads)
             _thread.request = request
     scores = score_sources(_thread.scorer, sources, request.image_column, request.signatures)
     return pickle.dumps([(source.number, row) for source, row in to_rows(scores)])

@@ -51,6 +51,7 @@ class Options:
     image_column: str | None = None
     scheduler: str | None = None
     workers_per_gpu: int | None = None
+    precision: str = "auto"
 
 
 def score_photos(
@@ -110,7 +111,8 @@ class _Scoring:
             path = file.with_name(f".{file.name}{JOURNAL_SUFFIX}")
             if path.exists():
                 say(f"Resuming {file}.")
-        settings = self.options.image_column, self.columns.groups, path and self.checkpoint.digest()
+        model = path and self.checkpoint.digest(), self.options.precision
+        settings = self.options.image_column, self.columns.groups, *model
         try:
             with closing(Journal(path, settings)) as journal:
                 self._fill(journal, scorer)
@@ -131,7 +133,7 @@ class _Scoring:
 
     def _scorer(self) -> Scorer:
         prepare(device := find_devices(self.device_name)[0])
-        return Scorer(self.checkpoint, device)
+        return Scorer(self.checkpoint, device, self.options.precision)
 
     def _score(
         self, scorer: Scorer, sources: Iterable[Source]
@@ -180,7 +182,12 @@ class _Scoring:
         Stages.configure(checkpoint.card.recipe)
         run = self.run.absolute() if self.run and not checkpoint.builtin else None
         request = Request(
-            run, checkpoint.builtin, checkpoint.digest(), options.image_column, self.columns.groups
+            run,
+            checkpoint.builtin,
+            checkpoint.digest(),
+            options.precision,
+            options.image_column,
+            self.columns.groups,
         )
         return score_on_cluster(
             request, sources, self.device_name, options.scheduler, options.workers_per_gpu

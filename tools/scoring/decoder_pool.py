@@ -16,16 +16,20 @@ import weakref
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from PIL import Image
 
 from foveal.pipeline.decoding import CRASHES, Rejected
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photo import Photo, to_square
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.process import own_process
+from foveal.shards.signatures import signature
 
 SCRIPT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 CHILD_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
     # Else glibc hands each photo's memory back to the kernel, and faults it in for the next.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**26),
@@ -34,20 +38,42 @@ OWN_DESCRIPTORS = ("/dev/stdin", "/dev/fd/", "/proc/self/")  # These differ in a
 LENGTH_BYTES = 8
 
 
+class Decoded(NamedTuple):
+    """What scoring needs of a photo."""
+
+    photo: Photo
+    signature: bytes | None
+
+
+class Decoding(NamedTuple):
+    """How to decode photos, and what to make of each one before it is sent on."""
+
+    ingest: Ingest
+    side: int | None = None  # If given, only the photo's square of this side is kept.
+    signatures: bool = False
+
+    def __call__(self, source: Path | bytes | Image.Image) -> Decoded:
+        if isinstance(source, Image.Image):
+            photo = self.ingest.from_image(source)
+        else:
+            photo = self.ingest.from_file(source)
+        signed = signature(photo.pixels) if self.signatures else None
+        return Decoded(Photo(to_square(photo.image, self.side)) if self.side else photo, signed)
+
+
 class DecoderPool:
     """Keeps one child process for each concurrent `decode` call. They end with the pool."""
 
-    def __init__(self, ingest: Ingest) -> None:
-        self._ingest = ingest
+    def __init__(self) -> None:
         # By process id, because a fork of the host must not share its parent's decoders.
         self._idle: dict[int, list[Decoder]] = defaultdict(list)
         # In a bundled application, sys.executable is the application.
         self._can_start = os.name == "posix" and not getattr(sys, "frozen", False)
 
-    def __reduce__(self) -> tuple[type, tuple[Ingest]]:
-        return DecoderPool, (self._ingest,)
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return DecoderPool, ()
 
-    def decode(self, file: str | bytes) -> Photo:
+    def decode(self, decoding: Decoding, file: str | bytes) -> Decoded:
         """Decode a file. Raises Rejected if it is unreadable or crashes two decoders in a row."""
         idle = self._idle[os.getpid()]
         source = file if isinstance(file, bytes) else Path(file).absolute()
@@ -55,9 +81,9 @@ class DecoderPool:
         # The second try has a new process, in case something else killed the first.
         for reusable in idle, []:
             if is_own or not (decoder := self._acquire(reusable)):
-                return self._ingest.from_file(source)
+                return decoding(source)
             try:
-                result = decoder.decode(self._ingest, source)
+                result = decoder.decode(decoding, source)
             except (EOFError, ConnectionError):
                 continue
             idle.append(decoder)
@@ -96,9 +122,9 @@ class Decoder:
         weakref.finalize(self, _stop, process, self._socket, os.getpid())
         _receive(self._socket)  # So that a failure to start is not blamed on a photo.
 
-    def decode(self, ingest: Ingest, path: Path | bytes) -> Photo | str:
+    def decode(self, decoding: Decoding, source: Path | bytes) -> Decoded | str:
         """The photo, or the reason why it was rejected."""
-        _send(self._socket, (ingest, path))
+        _send(self._socket, (decoding, source))
         return _receive(self._socket)
 
 
@@ -108,9 +134,9 @@ def serve() -> None:
     with socket.socket(fileno=sys.stdin.fileno()) as parent, suppress(EOFError, ConnectionError):
         _send(parent, "ready")
         while True:
-            ingest, path = _receive(parent)
+            decoding, source = _receive(parent)
             try:
-                _send(parent, ingest.from_file(path))
+                _send(parent, decoding(source))
             except Rejected as reason:
                 _send(parent, str(reason))
 

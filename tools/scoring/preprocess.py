@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,10 +22,10 @@ from foveal.runtime.text import pluralize
 from foveal.runtime.threads import core_count, in_batches, map_ahead
 from foveal.runtime.transfers import fetch
 from foveal.shards.codec import Array
-from foveal.shards.recipe import Parameters
-from foveal.tools.scoring.decoder_pool import DecoderPool
+from foveal.shards.recipe import PHOTO, Parameters
+from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
 
-Input = str | bytes | os.PathLike[str] | Image.Image | Array
+Input = str | bytes | bytearray | memoryview | os.PathLike[str] | Image.Image | Array
 Item = TypeVar("Item", bound=Input)
 
 
@@ -34,6 +35,7 @@ class Preprocessed:
 
     path: str | None
     photo: Photo | None = None
+    signature: bytes | None = None
     error: str | None = None
     views: dict[str, Array] = field(default_factory=dict)
 
@@ -61,46 +63,74 @@ def expand(inputs: Iterable[Item], *, report: bool = False) -> Iterator[Item | P
 class Preprocessor:
     """Runs the build's own stages, so a model sees here what it saw in training.
 
-    It makes `views` and those that they depend on, or every view if `views` is None.
+    It makes `views` and those that they depend on, or every view if `views` is None. Unless
+    `keep_photos` is set, a photo may be replaced by its `resized` view as soon as it is decoded.
     """
 
     def __init__(
-        self, recipe: Mapping[str, Parameters], views: Sequence[str] | None, device: torch.device
+        self,
+        recipe: Mapping[str, Parameters],
+        views: Sequence[str] | None,
+        device: torch.device,
+        *,
+        keep_photos: bool = True,
     ) -> None:
         stages = Stages.configure(recipe)
-        self.ingest, self.device = stages.ingest, device
-        self.decoders = DecoderPool(self.ingest)
-        self.stages = stages.among(stages.recipe.needed_for(views)) if views else stages.later
-        for stage in self.stages.values():
+        self.ingest, self.device, self.recipe = stages.ingest, device, stages.recipe
+        self.batch_size = batch_size_for(device, self.ingest.working_size)
+        self._decoders, self._side = DecoderPool(), None
+        self._stages = stages.among(self.recipe.needed_for(views) if views else stages.later)
+        for stage in self._stages.values():
             stage.check_ready(use_canvas=prefers_canvas(device))
+        readers = [name for name, stage in self._stages.items() if PHOTO in stage.reads]
+        if readers == ["resize"] and not keep_photos:
+            # The decoders then resize on every core, and send on a sixth of the bytes.
+            self._side = self._stages.pop("resize").side
 
     def batches(self, inputs: Iterable[Input]) -> Iterator[list[Preprocessed]]:
-        """Yield batches that hold one result for each photo, in order."""
-        size = batch_size_for(self.device, self.ingest.working_size)
-        items = map(_snapshot, expand(inputs))
-        decoded = map_ahead(self._try_decode, items, min(core_count(), size), size)
-        for batch in in_batches(decoded, size):
-            if photos := [item.photo for item in batch if item.photo]:
-                views = run_stages(self.stages, Batch.of(photos, self.device))
+        """Yield batches that hold one result for each photo, in order, with its views as arrays."""
+        for batch in self.decode(inputs, self.batch_size, core_count()):
+            if readable := [item for item in batch if item.photo]:
+                views = self.make_views(readable)
                 arrays = dict(zip(views, fetch(views.values()), strict=True))
-                for row, item in enumerate(item for item in batch if item.photo):
+                for row, item in enumerate(readable):
                     item.views = {view: arrays[view][row] for view in views}
             yield batch
 
-    def _try_decode(self, item: str | bytes | Image.Image | Rejected) -> Preprocessed:
+    def decode(
+        self, inputs: Iterable[Input], batch_size: int, cores: int, *, signatures: bool = False
+    ) -> Iterator[list[Preprocessed]]:
+        """Yield batches of photos that have no views yet, decoded ahead on `cores` cores."""
+        decode = partial(self._try_decode, Decoding(self.ingest, self._side, signatures))
+        items = map(_snapshot, expand(inputs))
+        return in_batches(map_ahead(decode, items, cores, max(batch_size, 2 * cores)), batch_size)
+
+    def make_views(self, items: Sequence[Preprocessed]) -> dict[str, torch.Tensor]:
+        """The views of the readable photos among `items`, on the device."""
+        batch = Batch.of([item.photo for item in items if item.photo], self.device)
+        if self._side:
+            batch.views["resized"] = batch.stack(photo.pixels for photo in batch.photos)
+        run_stages(self._stages, batch)
+        return batch.views
+
+    def _try_decode(
+        self, decoding: Decoding, item: str | bytes | Image.Image | Rejected
+    ) -> Preprocessed:
         if isinstance(item, Rejected):
             return Preprocessed(None, error=str(item))
         path = item if isinstance(item, str) else None
         try:
-            if isinstance(item, str | bytes):
-                return Preprocessed(path, self.decoders.decode(item))
-            return Preprocessed(path, self.ingest.from_image(item))
+            if isinstance(item, Image.Image):
+                return Preprocessed(path, *decoding(item))
+            return Preprocessed(path, *self._decoders.decode(decoding, item))
         except Rejected as reason:
             return Preprocessed(path, error=str(reason))
 
 
 def _snapshot(item: Input) -> str | bytes | Image.Image | Rejected:
     """Copy an image now, since its owner may close or reuse it before a thread gets to it."""
+    if isinstance(item, bytearray | memoryview):
+        return bytes(item)
     if isinstance(item, np.ndarray):
         if item.dtype != np.uint8 or item.shape[2:] not in ((), (3,), (4,)) or item.ndim < 2:
             raise TypeError(f"An array must be HxW or HxWx3 uint8, not {item.shape} {item.dtype}.")

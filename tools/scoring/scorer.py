@@ -3,57 +3,94 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import repeat
-from typing import Self
+from functools import partial
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
-from torch.nn import functional
 
-from foveal.runtime.devices import find_devices
-from foveal.runtime.transfers import send_stacked
-from foveal.shards.codec import Array
+from foveal.runtime.devices import backend_of, find_devices, has_fast_int8
+from foveal.runtime.errors import check_choice
+from foveal.runtime.threads import core_count
+from foveal.runtime.transfers import fetch
 from foveal.shards.labels import Floats
-from foveal.shards.signatures import signature
-from foveal.tools.scoring.preprocess import Input, Preprocessor
+from foveal.tools.scoring import PRECISIONS
+from foveal.tools.scoring.heads import load_heads
+from foveal.tools.scoring.parallel import map_batches
+from foveal.tools.scoring.preprocess import Input, Preprocessed, Preprocessor
 from foveal.tools.scoring.score import Score
-from foveal.train.builtin import COMBINED, heads_of
-from foveal.train.models.base import Features
+from foveal.train.builtin import COMBINED
+from foveal.train.data.loader import inference_batch_size
 from foveal.train.models.inputs import model_input
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
+
+PIXELS_PER_CORE = 4 * 224**2  # In a CPU's batch. Larger ones only fall out of the cache.
+ONE_PHOTO = str, bytes, bytearray, memoryview, os.PathLike, Image.Image
 
 
 class Scorer:
     """Scores photos with a trained model, after the same preprocessing as in its training.
 
         scorer = Scorer.load("runs/ffven")  # Or Scorer.load(), for the built-in model.
-        scores = scorer(["a.jpg", "a/folder", pil_image, rgb_array])
+        scores = scorer(["a.jpg", "a/folder", jpeg_bytes, pil_image, rgb_array])
 
     Args:
         checkpoint: The model, with the recipe of its views.
         device: Where the views are made and the model runs.
+        precision: As for `load`.
+        cores: How many cores to use. By default all, within torch's own limit on a CPU.
     """
 
-    def __init__(self, checkpoint: Checkpoint, device: torch.device) -> None:
-        self.card, self.device = checkpoint.card, device
-        self.builtin, self._checkpoint = checkpoint.builtin, checkpoint
-        self.model = checkpoint.model(device)
-        self._preprocessor = Preprocessor(self.card.recipe, self.card.views, device)
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: torch.device,
+        precision: str = "auto",
+        cores: int | None = None,
+    ) -> None:
+        check_choice("precision", precision, PRECISIONS)
+        self._arguments = checkpoint, device, precision, cores
+        self.card, self.device, self.builtin = checkpoint.card, device, checkpoint.builtin
+        self._preprocessor = Preprocessor(
+            self.card.recipe, self.card.views, device, keep_photos=False
+        )
+        self._preprocessor.recipe.check_own_versions(self.card.stage_versions)
+        self.model, self._heads = checkpoint.model(device), load_heads(checkpoint).to(device)
+        is_int8 = precision == "auto" and has_fast_int8(device) and self.model.quantize()
+        self._in_fp32 = is_int8 or precision == "fp32"  # Beside int8 layers, the rest is fp32.
         self._validation_scores = np.sort(checkpoint.validation_scores)
 
+        side = self.card.settings.input_size
+        if backend_of(device).is_accelerator:
+            self._cores = cores or core_count()
+            self._batch_size = min(
+                self._preprocessor.batch_size, inference_batch_size(device, side)
+            )
+        else:
+            self._cores = cores or min(core_count(), torch.get_num_threads())
+            # Rounding to int8 would magnify the slight effect of a batch's size on fp32 sums.
+            self._batch_size = 1 if is_int8 else max(1, PIXELS_PER_CORE // side**2)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), self._arguments  # int8 weights are packed for one kind of CPU.
+
     @classmethod
-    def load(cls, run: str | os.PathLike[str] = COMBINED, device: str = "auto") -> Self:
+    def load(
+        cls, run: str | os.PathLike[str] = COMBINED, device: str = "auto", precision: str = "auto"
+    ) -> Self:
         """Load a trained run or a built-in model.
 
         Args:
             run: A run's folder, which means its best checkpoint, or a checkpoint file. Unless a run
                 has that name, "builtin", "beauty" and "quality" are the built-in models.
             device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+            precision: "auto" is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.
+                "fp32" is the slower reference.
         """
-        return cls(load_run(run), find_devices(device)[0])
+        return cls(load_run(run), find_devices(device)[0], precision)
 
     def __call__(
         self, photos: Input | Iterable[Input], keys: Iterable[str] | None = None
@@ -61,8 +98,9 @@ class Scorer:
         """Return one `Score` for each photo, in order. An unreadable photo's has an `error`.
 
         Args:
-            photos: A file, a folder (meaning every photo below it), a Pillow image, a uint8 array
-                (HxW, HxWx3 RGB or HxWx4 RGBA), or an iterable of any of these.
+            photos: A file, a folder (meaning every photo below it), a file's bytes, a Pillow image,
+                a uint8 array (HxW, HxWx3 RGB or HxWx4 RGBA), or an iterable of any of these.
+            keys: One for each photo, which its `Score` then has as `key`.
         """
         return list(self.stream(photos, keys))
 
@@ -74,57 +112,54 @@ class Scorer:
         signatures: bool = False,
     ) -> Iterator[Score]:
         """Like calling the scorer, but yield each `Score` and hold only a few photos in memory."""
-        is_one_array = isinstance(photos, np.ndarray) and photos.ndim < 4
-        is_one = is_one_array or isinstance(photos, str | bytes | os.PathLike | Image.Image)
-        names = repeat(None) if keys is None else iter(keys)
-        for batch in self._preprocessor.batches([photos] if is_one else photos):  # type: ignore[arg-type, list-item]
-            readable = [item.views for item in batch if item.photo]
-            predictions = iter(self._predict(readable) if readable else ())
-            for item in batch:
-                if item.photo:
-                    score = self._to_score(item.path, *next(predictions))
-                    signed = signature(item.photo.pixels) if signatures else None
-                    yield replace(score, key=next(names), signature=signed)
-                else:
-                    yield Score(item.path, error=item.error, model=self.builtin, key=next(names))
-
-    @torch.no_grad()
-    def _predict(self, photos: list[dict[str, Array]]) -> list[tuple[Floats, dict[str, float]]]:
-        """Run the model on photos' views. Each gets probabilities, and built-in heads' scores."""
-        images = {
-            name: send_stacked(
-                [model_input(name, views.__getitem__) for views in photos], self.device
-            )
-            for name in self.model.inputs
-        }
-        features = self.model.encode_inputs(images)
-        probabilities = self.model.predict(features).double().cpu().numpy()
-        heads = {k: v.tolist() for k, v in head_scores(self._checkpoint, features).items()}
-        return [(row, {k: v[n] for k, v in heads.items()}) for n, row in enumerate(probabilities)]
-
-    def _to_score(self, path: str | None, probabilities: Floats, heads: dict[str, float]) -> Score:
-        task = self.card.task
-        score = float(task.scores(probabilities[None])[0])
-        spread = percentile = None
-        if not task.is_classifier:
-            spread = float(np.sqrt(probabilities @ (np.array(task.scale.ratings) - score) ** 2))
-        if len(validation := self._validation_scores):
-            percentile = 100 * int(np.searchsorted(validation, score)) / len(validation)
-        distribution = tuple(probabilities.tolist())
-        beauty, quality = heads.get("beauty"), heads.get("quality")
-        return Score(
-            path, score, spread, percentile, distribution, None, beauty, quality, self.builtin
+        is_one = (
+            photos.ndim < 4 if isinstance(photos, np.ndarray) else isinstance(photos, ONE_PHOTO)
         )
+        inputs: Any = [photos] if is_one else photos
+        batches = self._preprocessor.decode(
+            inputs, self._batch_size, self._cores, signatures=signatures
+        )
+        scores = chain.from_iterable(map_batches(self._score, batches, self.device, self._cores))
+        if keys is None:
+            yield from scores
+            return
+        for score, key in zip(scores, [keys] if isinstance(keys, str) else keys, strict=True):
+            yield replace(score, key=key)
 
+    def _score(self, batch: list[Preprocessed]) -> list[Score]:
+        is_any_readable = any(item.photo for item in batch)
+        views = self._preprocessor.make_views(batch) if is_any_readable else None
+        figures = iter(self._predict(views) if views else ())
+        to_score = partial(Score, model=self.builtin)
+        return [
+            to_score(item.path, signature=item.signature, **next(figures))
+            if item.photo
+            else to_score(item.path, error=item.error)
+            for item in batch
+        ]
 
-def head_scores(checkpoint: Checkpoint, features: Features) -> dict[str, Tensor]:
-    """The (N,) scores of each head of a built-in model, from features that they all share."""
-    scores = {}
-    for name in heads_of(checkpoint.builtin):
-        head, ((values,),) = checkpoint.parts.get(name, checkpoint), features
-        weights = {key: tensor.to(values.device) for key, tensor in head.weights.items()}
-        values = (values - weights["whiten.mean"]) / weights["whiten.std"]
-        for layer in "head.0", "head.1":
-            values = functional.linear(values, weights[f"{layer}.weight"], weights[f"{layer}.bias"])
-        scores[name] = values.softmax(dim=1) @ values.new_tensor(head.card.task.scale.ratings)
-    return scores
+    def _predict(self, views: dict[str, torch.Tensor]) -> list[dict[str, Any]]:
+        """Run the model on a batch's views, and return each photo's fields of `Score`."""
+        images = {name: model_input(name, views.__getitem__, torch) for name in self.model.inputs}
+        features = self.model.encode_inputs(images, in_fp32=self._in_fp32)
+        outputs = self.model.predict(features), *(head(features) for head in self._heads.values())
+        probabilities, *heads = fetch(outputs)
+        columns = self._figures(probabilities.astype(float))
+        columns |= {name: scores.tolist() for name, scores in zip(self._heads, heads, strict=True)}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _figures(self, probabilities: Floats) -> dict[str, list[Any]]:
+        task = self.card.task
+        scores = task.scores(probabilities)
+        figures = {
+            "score": scores.tolist(),
+            "distribution": list(map(tuple, probabilities.tolist())),
+        }
+        if not task.is_classifier:
+            squares = (np.array(task.scale.ratings) - scores[:, None]) ** 2
+            figures["spread"] = np.sqrt((probabilities * squares).sum(axis=1)).tolist()
+        if count := len(self._validation_scores):
+            figures["percentile"] = (
+                100 * self._validation_scores.searchsorted(scores) / count
+            ).tolist()
+        return figures

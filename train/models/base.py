@@ -120,6 +120,10 @@ class Model(nn.Module, ABC):
     def calibrate(self, batches: Iterable[Sequence[Tensor]]) -> None:
         """Fit any statistics to batches of training features, before a frozen first phase."""
 
+    def quantize(self) -> bool:
+        """Switch to int8 for scoring on a CPU, if this model can, and say whether it did."""
+        return False
+
     def weights(self) -> dict[str, Tensor]:
         """What a checkpoint holds."""
         return self.state_dict()

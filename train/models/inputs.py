@@ -1,11 +1,11 @@
 """An input is the image that a column takes: a view, or `a*b` for view a weighted by map b."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 
 from foveal.runtime.errors import FovealError
-from foveal.shards.codec import Array
 from foveal.shards.recipe import Recipe
 
 
@@ -28,9 +28,13 @@ def input_size(recipe: Recipe, views: list[str]) -> int:
     return side
 
 
-def model_input(name: str, read: Callable[[str], Array]) -> Array:
-    """One photo's input as (H, W, 3) uint8, from a function that gives its views."""
-    pixels, *weights = (np.atleast_3d(read(view)) for view in name.split("*"))
+def model_input(name: str, read: Callable[[str], Any], library: Any = np) -> Any:
+    """An input as (..., H, W, 3) uint8, from a function that gives the views of a photo or a batch.
+
+    With torch as the `library`, the views are tensors, and stay on their device.
+    """
+    views = map(read, name.split("*"))
+    pixels, *weights = (view if view.shape[-1] == 3 else view[..., None] for view in views)
     for weight in weights:
-        pixels = np.rint(pixels * (weight / 255)).astype(np.uint8)
-    return np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+        pixels = library.asarray((pixels * (weight / 255)).round(), dtype=library.uint8)
+    return library.broadcast_to(pixels, (*pixels.shape[:-1], 3))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from foveal.runtime.terminal import warn
 from foveal.runtime.weights import FOLDER_VARIABLE, PINS, Origin, find_weights
+from foveal.train.models import int8
 from foveal.train.models.base import RIDGE, Phase
 from foveal.train.models.fused_features import (
     DERIVATIVES,
@@ -135,6 +136,12 @@ class Siglip(TimmModel):
         head = self.head
         self.load_weights(weights)
         self.head, self.priors = head, weights["head.0.weight"] / weights["whiten.std"]
+
+    def quantize(self) -> bool:
+        # The loss of accuracy is known only for this network.
+        if is_measured := type(self) is Siglip and self.backbone == SIGLIP:
+            int8.quantize(self.trunk)
+        return is_measured
 
     def phases(self) -> list[Phase]:
         head = Phase("head", 1, RIDGE, lr=0, weight_decay=0)

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from foveal.pipeline.stages.ingest import Ingest
-from foveal.tools.scoring.decoder_pool import DecoderPool
+from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
 from tests.samples import picture
 
 
@@ -15,7 +15,9 @@ def decodes(tmp_path):
     """Checks that a pool gives a photo's pixels, from a path that is relative."""
     picture(0).save(tmp_path / "a.png")
     path = tmp_path / "a.png"
-    return lambda pool: np.array_equal(pool.decode(os.path.relpath(path)).pixels, picture(0))
+    return lambda pool: np.array_equal(
+        pool.decode(Decoding(Ingest()), os.path.relpath(path)).photo.pixels, picture(0)
+    )
 
 
 def children():
@@ -25,7 +27,7 @@ def children():
 def test_a_decoder_is_reused_replaced_when_killed_and_ends_with_its_pool(
     decodes, tmp_path, monkeypatch
 ):
-    before, pool = children(), DecoderPool(Ingest())
+    before, pool = children(), DecoderPool()
     assert decodes(pool)
     monkeypatch.chdir(tmp_path)
     assert decodes(pool)
@@ -38,4 +40,4 @@ def test_a_decoder_is_reused_replaced_when_killed_and_ends_with_its_pool(
 
 def test_a_host_that_cannot_start_python_decodes_by_itself(decodes, monkeypatch):
     monkeypatch.setattr("sys.executable", "/bin/false")
-    assert decodes(DecoderPool(Ingest()))
+    assert decodes(DecoderPool())

@@ -17,12 +17,14 @@ from click.testing import CliRunner
 from PIL import Image
 
 from foveal.pipeline.stages.ingest import Ingest
+from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.tools import Scorer
 from foveal.tools.cli import main
 from foveal.tools.scoring.command import Output, score_photos
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import MODELS
+from foveal.train.runs.lookup import load_run
 from tests.pipeline.executors.test_faults import CRASHING_DECODER
 from tests.samples import contents, kill, picture, run, started, wait_until
 
@@ -110,13 +112,13 @@ def test_a_stream_holds_only_a_few_photos(trained, monkeypatch):
         references["pixels"].append(weakref.ref(photo.pixels))
         return photo
 
-    def watch_views(self, photos):
-        references["view"] += [weakref.ref(views["center"]) for views in photos]
-        return predict(self, photos)
+    def watch_views(self, views):
+        references["view"] += [weakref.ref(views["center"])] * len(views["center"])
+        return predict(self, views)
 
     monkeypatch.setattr(Ingest, "from_image", watch_decoding)
     monkeypatch.setattr(Scorer, "_predict", watch_views)
-    scores = Scorer.load(trained("single-column"), "cpu").stream(endless())
+    scores = Scorer(load_run(trained("single-column")), CPU, cores=2).stream(endless())
     first, *_ = islice(scores, 40)
     assert 0 < first.score < 1 and first.spread is None
     for form, made in references.items():
@@ -249,8 +251,8 @@ def test_an_interrupted_run_resumes_where_it_stopped(trained, tmp_path, monkeypa
         (saved,) = database.execute("SELECT count(*) FROM samples").fetchone()
     assert 0 < saved < 160
 
-    scored, predict = [], Scorer._predict
-    monkeypatch.setattr(Scorer, "_predict", lambda self, p: scored.extend(p) or predict(self, p))
+    scored, score = [], Scorer._score
+    monkeypatch.setattr(Scorer, "_score", lambda self, p: scored.extend(p) or score(self, p))
     score_photos(folder, [photos], Output("csv", False, None, out, False), "auto")
     assert len(scored) == 160 - saved
     with out.open() as file:

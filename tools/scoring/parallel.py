@@ -1,0 +1,49 @@
+"""Keeps a device busy by running several batches at once."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import chain, islice
+from typing import TypeVar
+
+import torch
+from threadpoolctl import ThreadpoolController
+
+from foveal.runtime.devices import backend_of
+from foveal.runtime.threads import map_ahead
+
+Batch = TypeVar("Batch")
+Result = TypeVar("Result")
+
+GPU_THREADS = 2  # One queues a batch while the other waits for the last one's results.
+
+
+def map_batches(
+    function: Callable[[Batch], Result], batches: Iterator[Batch], device: torch.device, cores: int
+) -> Iterator[Result]:
+    """Like `map`, without gradients, on several threads.
+
+    On a CPU each core takes a batch of its own. Cores that share a batch wait for each other after
+    every operation, and for long if a decoder has taken one. With few batches, they do share.
+    """
+    on_gpu = backend_of(device).is_accelerator
+    first = list(islice(batches, GPU_THREADS if on_gpu else cores))
+    threads, openmp = max(1, len(first)), _openmp()
+
+    def run(batch: Batch) -> Result:
+        torch.get_num_threads()  # Otherwise torch sets up a new thread later, and undoes the limit.
+        # OpenMP's limit holds for this thread alone. torch's own would reach the host program.
+        with (
+            openmp.limit(limits=1 if on_gpu else cores // threads),
+            torch.accelerator.device_index(device.index if on_gpu else None),
+            torch.inference_mode(),
+        ):
+            return function(batch)
+
+    # Each is popped, so that a long stream does not keep its first photos.
+    waiting = (first.pop(0) for _ in range(len(first)))
+    yield from map_ahead(run, chain(waiting, batches), threads, threads)
+
+
+@cache
+def _openmp() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="openmp")
