@@ -8,7 +8,8 @@ from collections.abc import Iterable, Sequence
 
 # Controls, line breaks, changes of direction, and stand-ins for bytes that are not UTF-8.
 UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A spreadsheet would run it. Leading apostrophes count too, so that escaping can be undone.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def printable(text: str) -> str:
@@ -43,4 +44,9 @@ def _escape_formula(cell: object) -> object:
         return cell
     # File names can hold bytes that are not UTF-8.
     cell = cell.encode(errors="backslashreplace").decode()
-    return f"'{cell}" if cell.startswith(FORMULA_STARTS) else cell
+    return f"'{cell}" if FORMULA.match(cell) else cell
+
+
+def unescape_formula(cell: str) -> str:
+    """The text that `as_csv` wrote as this cell."""
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell

@@ -8,6 +8,7 @@ from foveal.tools.scoring.score import Score
 from foveal.tools.scoring.score_file import ScoredFiles, read_scores
 
 NAMES = ["a.jpg", "=1+1.jpg", "-b, 'c'.jpg", " é\nf.jpg", "caf\udce9.jpg", "a_x1024_.jpg", "007"]
+NAMES += ["'=1+1.jpg", "''-a.jpg", "'a.jpg"]
 SCORES = [
     Score(name, 1.25 + n, 0.5, 40.0, (0.25, 0.75), None, 4.5, 60.125, "builtin")
     for n, name in enumerate(NAMES)

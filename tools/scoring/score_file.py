@@ -16,7 +16,7 @@ from foveal.runtime.cells import plain, to_number
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, locate
 from foveal.runtime.table_formats import SAMPLE_ROWS, SEPARATORS, read_rows
-from foveal.runtime.text import FORMULA_STARTS
+from foveal.runtime.text import unescape_formula
 from foveal.tools.scoring.score import Score
 
 NUMBERS = ("score", "spread", "percentile", "beauty", "quality", "group")
@@ -154,9 +154,7 @@ def _csv_rows(path: Path, text: TextIO) -> Iterator[tuple[int, Sequence[str]]]:
     reader = csv.reader(text, delimiter=separator, skipinitialspace=padded, strict=True)
     try:
         for row in reader if header else ():
-            if "'" in "".join(row):
-                row = [c[1:] if c[:1] == "'" and c[1:2] in FORMULA_STARTS else c for c in row]
-            yield reader.line_num, row
+            yield reader.line_num, list(map(unescape_formula, row)) if "'" in "".join(row) else row
     except csv.Error as error:
         problem = f"cannot read this row ({error}). Check its quotation marks."
         raise FovealError(f"{path}, line {reader.line_num}: {problem}") from None

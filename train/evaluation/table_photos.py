@@ -14,7 +14,7 @@ from foveal.runtime.cells import PHOTO_HEADING
 from foveal.runtime.errors import FovealError
 from foveal.runtime.photo_names import is_photo
 from foveal.runtime.table import Table
-from foveal.runtime.text import FORMULA_STARTS, summarize_names
+from foveal.runtime.text import summarize_names, unescape_formula
 from foveal.shards.labels import Rows
 
 UNMATCHED, AMBIGUOUS = -1, -2
@@ -57,8 +57,8 @@ class _Finder:
     def find(self, name: str) -> int:
         if name in self._exact:
             return self._exact[name]
-        if name.startswith("'") and name[1:].startswith(FORMULA_STARTS):  # As Foveal escapes it.
-            return self.find(name[1:])
+        if (unescaped := unescape_formula(name)) != name:
+            return self.find(unescaped)
         # A spreadsheet may save the id 123 as 123.0.
         path = re.sub(r"^(\d+)[.,]0+$", r"\1", normalize("NFC", name).replace("\\", "/"))
         whole, stems, endings = self._loose
