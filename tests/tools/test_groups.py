@@ -44,7 +44,7 @@ def shot(tmp_path):
 
 
 def groups(*scores):
-    return find_groups(scores).tolist()
+    return find_groups(scores).numbers.tolist()
 
 
 def test_copies_share_a_group_and_flat_or_unreadable_photos_share_none(shot):
@@ -59,6 +59,12 @@ def test_copies_share_a_group_and_flat_or_unreadable_photos_share_none(shot):
         shot("grey.jpg", flat.convert("L")),
     ) == [1, 0, 2, 1, 2, 3, 4]
     assert groups() == []
+
+
+def test_the_groups_of_two_runs_have_different_names(shot):
+    one, other = (find_groups([shot(f"{n}/a.jpg", frame(n))]) for n in (0, 1))
+    assert one[0] != other[0]
+    assert one[0] == find_groups([shot("0/a.jpg", frame(0))])[0]
 
 
 def test_two_horizons_are_not_copies(shot):

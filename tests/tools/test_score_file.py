@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -10,7 +11,7 @@ from foveal.tools.scoring.score_file import ScoredFiles, read_scores
 NAMES = ["a.jpg", "=1+1.jpg", "-b, 'c'.jpg", " é\nf.jpg", "caf\udce9.jpg", "a_x1024_.jpg", "007"]
 NAMES += ["'=1+1.jpg", "''-a.jpg", "'a.jpg"]
 SCORES = [
-    Score(name, 1.25 + n, 0.5, 40.0, (0.25, 0.75), None, 4.5, 60.125, "builtin")
+    Score(name, 1.25 + n, 0.5, 40.0, (0.25, 0.75), None, 4.5, 60.125, "builtin", None, "a-1")
     for n, name in enumerate(NAMES)
 ]
 
@@ -24,15 +25,16 @@ def read(tmp_path, text, name="scores.csv"):
 def test_every_format_reads_back_as_written(tmp_path, form):
     path = tmp_path / ("scores.xlsx" if form == "xlsx" else "scores")
     with path.open("wb") as file:
-        write_scores(SCORES, Columns(["1", "2"], "builtin"), form, file)
-    assert list(read_scores(path)) == SCORES
+        write_scores(SCORES, Columns(["1", "2"], "builtin", groups=True), form, file)
+    unread = dict.fromkeys(["spread", "percentile", "distribution"])
+    assert list(read_scores(path)) == [replace(score, **unread) for score in SCORES]
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "path,key,score,group,error\r\na.tar,000000012,5.125,3,\r\na.tar,x,,,empty\r\n",
-        "\ufeffScores;;\n\nPath;Key;Score;Group;Error\na.tar;000000012;5,125;3,0\n;;\na.tar;x;;;empty",
+        "\ufeffScores;;\n\nPath;Key;Score;Group;Error\na.tar;000000012;5,125;3\n;;\na.tar;x;;;empty",
         'sep=,\n"key","path",score,group,error\n000000012,a.tar,"5,125",3,\nx,a.tar,,,empty\n',
         "path\tkey\tscore\tgroup\terror\na.tar\t000000012\t5.125\t3\t\n"
         "path\tkey\tscore\tgroup\terror\na.tar\tx\t\t\tempty\n",
@@ -46,13 +48,13 @@ def test_every_format_reads_back_as_written(tmp_path, form):
     ],
 )
 def test_a_file_that_was_saved_again_gives_the_same_scores(tmp_path, text):
-    good = Score("a.tar", 5.125, key="000000012", group=3)
+    good = Score("a.tar", 5.125, key="000000012", group="3")
     assert read(tmp_path, text) == [good, Score("a.tar", error="empty", key="x")]
 
 
-def test_moved_columns_blank_lines_and_totals_change_nothing(tmp_path):
-    text = "p_10,score,p_-1,path,p_2\n0.5,4,0.2,a.jpg,0.3\n  \n0.5,4,0.2,Total,0.3\n"
-    assert read(tmp_path, text) == [Score("a.jpg", 4, distribution=(0.2, 0.3, 0.5))]
+def test_moved_and_added_columns_blank_lines_and_totals_change_nothing(tmp_path):
+    text = "p_10,score,p_hash,path,p_2\n0.5,4,ab,a.jpg,0.3\n  \n0.5,4,,Total,0.3\n"
+    assert read(tmp_path, text) == [Score("a.jpg", 4)]
 
 
 def test_a_row_whose_score_was_deleted_has_an_error(tmp_path):
@@ -70,6 +72,7 @@ def test_a_row_whose_score_was_deleted_has_an_error(tmp_path):
         ("path,score,Score\na.jpg,1,2\n", "two columns called `score`"),
         ('path,score\n"a.jpg,1\nb.jpg,2\n', "quotation marks"),
         ("path,score\n,5\n", "no `path`"),
+        ("path,score,model\na,5,beauty\nb,60,quality\n", "by beauty and by quality"),
         ("path,score\né.jpg,1\n".encode("cp1252"), "CSV UTF-8"),
         ('[\n{"path": "a.jpg", "score": 1},\n{"path": "b.jpg", "score": 1}', "cut short"),
         ("PAR1 and no more", "not readable Parquet"),

@@ -89,8 +89,8 @@ def _score(scorer: Scorer, files: list[str]) -> list[Score]:
             if score.score is None:
                 warn(f"skipped {score.path}: {score.error}.")
             scores.append(replace(score, score=score.score and round(score.score, DIGITS)))
-    groups = find_groups(scores).tolist()
-    return [replace(score, group=group) for score, group in zip(scores, groups, strict=True)]
+    groups = find_groups(scores)
+    return [replace(score, group=groups[row]) for row, score in enumerate(scores)]
 
 
 def _inputs(card: Card) -> list[str]:

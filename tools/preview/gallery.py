@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 
@@ -71,7 +71,7 @@ def make_gallery(
         if row.score is None:
             unscored += 1
         else:
-            scores.append(replace(row, distribution=None))  # It takes most of a row's memory.
+            scores.append(row)
     if not scores:
         raise FovealError(f"{file} holds no score. Give a file that `foveal score --out` wrote.")
 

@@ -70,7 +70,7 @@ class Ranking:
         self._edges = list(map(float, thresholds))
         self.bands = [Band(threshold) for threshold in reversed(thresholds)]
 
-        members: dict[int, list[Score]] = defaultdict(list)
+        members: dict[str, list[Score]] = defaultdict(list)
         self.groups: list[Group] = []
         for score in self.scores:
             band = self.bands[self.band_of(score)]

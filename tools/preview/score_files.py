@@ -1,7 +1,6 @@
 """The page of a file that `foveal score` wrote. It needs no model, so it imports no torch."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from foveal.pipeline.listing import find_photos
@@ -25,7 +24,7 @@ def scored_files(file: Path) -> Iterator[Path]:
     """The local files that a file of scores names."""
     files = ScoredFiles(file)
     paths = {str(score.path) for score in read_scores(file)}
-    yield from (Path(_find(files, path)) for path in paths if "://" not in path)
+    yield from (Path(files.resolve(path)) for path in paths if "://" not in path)
 
 
 def preview_scores(file: Path, room: int, image_column: str | None = None) -> Page:
@@ -33,15 +32,10 @@ def preview_scores(file: Path, room: int, image_column: str | None = None) -> Pa
     if is_tar(file.name):
         score = command("foveal", "score", file, "--out", "scores.csv")
         raise FovealError(f"Score {file} first. Run: {score} && foveal preview scores.csv")
-    find = partial(_find, ScoredFiles(file))
+    find = ScoredFiles(file).resolve
     gallery = make_gallery(read_scores(file), room, shortened(file), find, image_column)
     scores = gallery.ranking.scores
-    models = " and ".join(sorted({score.model for score in scores if score.model}))
     high, low = (f"{score.score:.{gallery.digits}f}" for score in (scores[0], scores[-1]))
     summary = f"{pluralize(len(scores), 'photo')}, with scores from {low} to {high}"
-    summary += f" by {models}." if models else "."
+    summary += f" by {scores[0].model}." if scores[0].model else "."
     return Page(file.name, summary, gallery=gallery)
-
-
-def _find(files: ScoredFiles, path: str) -> str:
-    return path if "://" in path else str(files.find(path))

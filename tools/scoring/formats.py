@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # It imports torch, and a wrong --out is refused before that.
 DIGITS = 4
 BARS = " ▁▂▃▄▅▆▇█"
 FIGURES = ("score", "spread", "percentile")
-TEXTS = ("path", "key", "model", "error")
+TEXTS = ("path", "key", "model", "group", "error")
 SUFFIXES = {
     ".csv": "csv",
     ".json": "json",
@@ -116,7 +116,8 @@ def _table(scores: Iterable[Score], columns: Columns) -> Iterator[str]:
         bars = "".join(BARS[round(share / max(shares) * (len(BARS) - 1))] for share in shares)
         figures = cell(score.score, 3, 7) + cell(score.spread, 2, 8) + cell(score.percentile, 0, 12)
         added = [cell(getattr(score, name), 2, 7) for name in heads]
-        added += [getattr(score, name) or "-" for name in labels]
+        added += [score.model or "-"] * bool(columns.builtin)
+        added += [score.group_number or "-"] * columns.groups
         more = "".join(f"{text:>7}  " for text in added)
         names = "  ".join(filter(None, (score.path, score.key, score.error)))
         yield f"{figures}  {bars:{width}}  {more}{printable(names)}\n"
@@ -145,8 +146,7 @@ def _parquet(scores: Iterable[Score], columns: Columns, file: BinaryIO) -> None:
     def encoded(cell: Any) -> Any:  # Names can hold bytes that are not UTF-8.
         return cell.encode(errors="backslashreplace") if isinstance(cell, str) else cell
 
-    types = dict.fromkeys(TEXTS, pa.string()) | {"group": pa.int64()}
-    schema = pa.schema({name: types.get(name, pa.float64()) for name in columns.header})
+    schema = pa.schema({n: pa.string() if n in TEXTS else pa.float64() for n in columns.header})
     rows = (list(map(encoded, _cells(score, columns))) for score in scores)
     with ParquetWriter(file, schema) as writer:
         for group in in_batches(rows, PARQUET_GROUP_ROWS):

@@ -3,12 +3,15 @@
 A false group loses a photo from a selection, so the rules are stricter than those for splits.
 """
 
+import hashlib
 import math
 import os
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import combinations
+from string import ascii_lowercase
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +29,7 @@ BURST_GAP, BURST_SPAN = 2, 9  # Seconds since the previous frame, and since the 
 RETAKE_LIKENESS = 0.8  # After a longer gap.
 OPEN_BURSTS = 4  # Another photo may come between two frames.
 MOST_FRAMES_A_SECOND = 60  # With more, the camera's clock has stopped.
+TAG_LETTERS = 8
 NONE = 0
 
 # Names and signatures are kept as hashes, so that a million rows stay small. NONE means unknown.
@@ -43,15 +47,32 @@ def merit(score: Score) -> tuple[float, float]:
     return quality, overall
 
 
-def find_groups(scores: Iterable[Score]) -> NDArray[np.int64]:
-    """Each score's group, numbered from 1 in order of appearance. One with an error gets 0.
+@dataclass(frozen=True)
+class GroupNames:
+    """Each row's group, such as `kqzfwbxa-12`, or None for a row with an error.
+
+    The tag comes from the names of all the rows, so that joined files of scores share no group.
+    It is letters, since a spreadsheet would round a long number.
+    """
+
+    tag: str
+    numbers: NDArray[np.int64]  # From 1 in order of appearance, and 0 for no group.
+
+    def __getitem__(self, row: int) -> str | None:
+        return f"{self.tag}-{number}" if (number := self.numbers[row]) else None
+
+
+def find_groups(scores: Iterable[Score]) -> GroupNames:
+    """Name each score's group.
 
     The scores need their signatures. Capture times are read from the files of those with no key.
     """
     cameras: dict[str, int] = {}
+    names = hashlib.blake2b(digest_size=TAG_LETTERS)
     with tempfile.TemporaryFile() as file:
 
         def facts_of(score: Score) -> tuple[int, ...]:
+            names.update(ascii((score.path, score.key)).encode())
             signature = score.signature or FLAT_SIGNATURE
             file.write(signature)
             picture = NONE if signature == FLAT_SIGNATURE else hash(signature)
@@ -70,14 +91,15 @@ def find_groups(scores: Iterable[Score]) -> NDArray[np.int64]:
 
         facts = np.fromiter(map(facts_of, scores), FACTS)
         if not len(facts):
-            return np.zeros(0, np.int64)
+            return GroupNames("", np.zeros(0, np.int64))
         file.flush()
         signatures = np.memmap(file, np.uint8, "r").reshape(-1, SIGNATURE_BYTES)
         groups = _Groups(facts, np.asarray(signatures))
         groups.join_pairs()
         groups.join_copies()
         groups.join_bursts()
-    return groups.numbers()
+    tag = "".join(ascii_lowercase[byte % len(ascii_lowercase)] for byte in names.digest())
+    return GroupNames(tag, groups.numbers())
 
 
 class _Groups:

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.shards.codec import Array
 from foveal.tools.containers.streams import version_of
+from foveal.tools.scoring.groups import GroupNames
 from foveal.tools.scoring.score import Score
 from foveal.tools.scoring.sources import Source
 
@@ -105,13 +105,13 @@ class Journal:
         return Counter(dict(self._db.execute(f"SELECT error, count(*) FROM {WANTED} GROUP BY 1")))
 
     def scores(
-        self, *, sort: bool = False, top: int | None = None, groups: Array | None = None
+        self, *, sort: bool = False, top: int | None = None, groups: GroupNames | None = None
     ) -> Iterator[Score]:
         """The wanted scores, in input order or best first. `groups` are in input order."""
         place = "0" if groups is None else f"row_number() OVER (ORDER BY {INPUT_ORDER}) - 1"
         order = f"score DESC, {INPUT_ORDER}" if sort else INPUT_ORDER
         query = f"SELECT path, signature, row, {place} FROM {WANTED} ORDER BY {order} LIMIT ?"
         for path, signature, row, number in self._db.execute(query, (top or -1,)):
-            group = None if groups is None else int(groups[number]) or None
+            group = None if groups is None else groups[number]
             name = path.decode(errors="surrogatepass")
             yield Score(name, **json.loads(row), group=group, signature=signature)

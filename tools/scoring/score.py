@@ -19,7 +19,7 @@ class Score:
         quality: From 0 to 100, if a built-in model with that head scored.
         model: The name of the built-in model that scored, or None for a run.
         key: The sample's key in a tar or a table, or the one that the caller gave.
-        group: A number that copies, raw-and-JPEG pairs and bursts share, in `foveal score`.
+        group: A name that copies, raw-and-JPEG pairs and bursts share, in `foveal score`.
         signature: The perceptual hash that finds copies, if it was asked for.
     """
 
@@ -33,5 +33,10 @@ class Score:
     quality: float | None = None
     model: str | None = None
     key: str | None = None
-    group: int | None = None
+    group: str | None = None
     signature: bytes | None = field(default=None, repr=False)
+
+    @property
+    def group_number(self) -> str | None:
+        """The end of the group's name, which is enough to show."""
+        return self.group and self.group.rpartition("-")[2]

@@ -19,10 +19,11 @@ from foveal.runtime.table_formats import SAMPLE_ROWS, SEPARATORS, read_rows
 from foveal.runtime.text import unescape_formula
 from foveal.tools.scoring.score import Score
 
-NUMBERS = ("score", "spread", "percentile", "beauty", "quality", "group")
-TEXTS = ("path", "key", "error", "model")
+NUMBERS = ("score", "beauty", "quality")
+TEXTS = ("path", "key", "error", "model", "group")
 NO_SCORE = "no score"
 SUMMARY_ROWS = ("total", "grand total", "sum", "average", "mean")
+SHARE = re.compile(r"p_(-?[\d.]+|low|high|bad|good)")
 PATHS_TO_TRY = 1000
 # Bytes of a name that are not UTF-8 are written as escapes. So are control characters, in Excel.
 ESCAPED_BYTE = re.compile(r"\\udc[89a-f][0-9a-f]")
@@ -35,16 +36,24 @@ Records = Iterator[tuple[int, dict[str, Any]]]
 def read_scores(path: Path) -> Iterator[Score]:
     """Yield the rows of a CSV, JSON, JSON Lines, Parquet or Excel file of scores, in order.
 
-    Each has a `path`, as it was written, and either a `score` or an `error`.
+    Each has a `path`, as it was written, and either a `score` or an `error`. Its spread, percentile
+    and distribution are not read.
     """
     if not path.is_file():
         raise FovealError(f"There is no file {path}. Give the file that `foveal score` wrote.")
+    model = None
     try:
         for line, record in _records(path):
             try:
-                yield _to_score(record)
+                score = _to_score(record)
             except ValueError as problem:
                 raise FovealError(f"{path}, row {line}: {problem}. Fix or delete it.") from None
+            if score.model and score.model != (model := model or score.model):
+                raise FovealError(
+                    f"{path} has scores by {model} and by {score.model}, which cannot be ranked "
+                    "together. Score all the photos with one model."
+                )
+            yield score
     except UnicodeError:
         raise FovealError(f"Cannot read {path} as UTF-8 text. Save it as 'CSV UTF-8'.") from None
 
@@ -176,11 +185,8 @@ def _table_records(
     names = list(map(plain, header))
     if twice := [name for name in (*NUMBERS, *TEXTS) if names.count(name) > 1]:
         raise FovealError(f"{path} has two columns called `{twice[0]}`. Rename or delete one.")
-    shares = [n for n, name in enumerate(header) if re.match(r"\s*p[_ ]", name, re.IGNORECASE)]
-    # In order of rating, or else bad before good, wherever the columns were moved.
-    shares.sort(key=lambda n: (to_number(header[n].strip()[2:], "point") or 0, names[n]))
     # Spreadsheets drop empty cells at the end of a row, but a row with a score has its shares.
-    shortest = max(shares, default=0) + 1
+    shortest = max((n for n, name in enumerate(header, 1) if SHARE.fullmatch(name)), default=0)
     for line, row in rows:
         record = dict(zip(names, row, strict=False))
         label = str(record.get("path") or "").strip()
@@ -191,7 +197,6 @@ def _table_records(
         if any(row[len(names) :]) or (len(row) < shortest and record.get("score")):
             problem = f"has {len(row)} cells under {len(names)} headings"
             raise FovealError(f"{path}, row {line}: it {problem}. Fix or delete it.")
-        record["distribution"] = [row[n] for n in shares] if len(row) >= shortest else None
         for name in "path", "key":
             if isinstance(cell := record.get(name), str) and "\\" in cell:
                 record[name] = escaped.sub(lambda m: m[0].encode().decode("unicode_escape"), cell)
@@ -199,23 +204,14 @@ def _table_records(
 
 
 def _to_score(record: dict[str, Any]) -> Score:
-    path, key, error, model = [
-        None if (v := record.get(n)) in (None, "") else str(v) for n in TEXTS
-    ]
+    texts = (None if (cell := record.get(name)) in (None, "") else str(cell) for name in TEXTS)
+    path, key, error, model, group = texts
     if path is None or "\0" in path:
         raise ValueError("it has no `path`")
-    score, spread, percentile, beauty, quality, group = map(_number, map(record.get, NUMBERS))
+    score, beauty, quality = map(_number, map(record.get, NUMBERS))
     if score is None:
         return Score(path, error=error or NO_SCORE, model=model, key=key)
-    cells = record.get("distribution") or ()
-    try:
-        shares = tuple(map(float, cells))
-    except (ValueError, TypeError):
-        shares = tuple(_number(cell) or 0.0 for cell in cells)
-    number = None if group is None else int(group)
-    return Score(
-        path, score, spread, percentile, shares or None, None, beauty, quality, model, key, number
-    )
+    return Score(path, score, beauty=beauty, quality=quality, model=model, key=key, group=group)
 
 
 def _number(cell: Any) -> float | None:

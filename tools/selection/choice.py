@@ -18,7 +18,7 @@ SAME_SCORE = 0.01  # Two devices agree on a photo at least this well.
 DISTINCT = """
     CREATE TABLE distinct_rows AS
     SELECT min(rowid) AS row, path, key, min(score) AS score, max(score) - min(score) AS gap,
-           max(merit) AS merit, coalesce(min(group_id), -0.5 - min(rowid)) AS group_id
+           max(merit) AS merit, coalesce(min(group_id), min(rowid)) AS group_id
     FROM rows GROUP BY path, key
 """
 PASSING = "SELECT * FROM distinct_rows WHERE score >= :lowest"
