@@ -6,6 +6,8 @@ from foveal.runtime.errors import FovealError
 from foveal.tools.containers import read_samples
 from foveal.tools.containers.streams import version_of
 from foveal.tools.scoring.sources import Inputs
+from foveal.tools.selection.choice import Rule
+from foveal.tools.selection.command import select_best
 from tests.tools.containers.files import img2dataset, jpeg, write_parquet
 
 pytestmark = pytest.mark.slow
@@ -23,6 +25,19 @@ def test_a_data_set_is_listed_and_streamed_from_a_bucket(bucket):
     assert version_of(paths[0]) != version
     with pytest.raises(FovealError, match="cut short"):
         list(read_samples(paths[0]))
+
+
+def test_samples_are_selected_from_a_bucket(bucket, tmp_path):
+    _, (_, key) = img2dataset(bucket.folder, 1, 2)
+    write_parquet(bucket.folder / "more.parquet", jpg=[jpeg(2)])
+    scores = tmp_path / "scores.csv"
+    rows = f"{bucket.url}/00000.tar,{key},1", f"{bucket.url}/more.parquet,0,1"
+    scores.write_text("\n".join(["path,key,score", *rows]))
+    select_best(scores, Rule(2), tmp_path / "best", "tars", False)
+    assert [s.image for s in read_samples(f"{tmp_path}/best/00000.tar")] == [jpeg(1), jpeg(2)]
+    (bucket.folder / "00000.tar").unlink()
+    with pytest.raises(FovealError, match=r"00000\.tar"):
+        select_best(scores, Rule(2), tmp_path / "other", None, False)
 
 
 def test_a_store_in_a_bucket_gives_the_tars_of_its_photos(bucket, store, capsys):

@@ -159,6 +159,27 @@ def test_parquet_keeps_its_columns_or_becomes_tars():
     assert read_table("rows") == read_table("a.parquet").slice(1)
 
 
+def test_every_column_of_bytes_becomes_a_member_and_the_rest_valid_json():
+    image, mask = ([{"bytes": jpeg(n), "path": None}] for n in range(2))
+    more = {"npy": [b"\x93"], "weight": [float("nan")], "hashes": [[b"\xff"]]}
+    score_all(write_parquet("a.parquet", id=[""], mask=mask, image=image, **more))
+    select("--top", "1", "--as", "tars")
+    rest = json.dumps({"id": "", "weight": None, "hashes": ["/w=="]}).encode()
+    expected = {"0.jpg": jpeg(0), "0.mask.jpg": jpeg(1), "0.npy": b"\x93", "0.json": rest}
+    assert dict(members()) == expected
+
+
+def test_a_selection_names_its_sources_as_the_scores_do(tmp_path, monkeypatch):
+    make({"p/a.jpg": b"1", "elsewhere/x": b""})
+    write_scores([("p/a.jpg", "", 1), (write_tar(Path("a.tar"), [("k.jpg", b"2")]), "k", 1)])
+    monkeypatch.chdir("elsewhere")
+    for form in "tars", "parquet":
+        words = ["select", "../scores.csv", "--top=2", f"--as={form}", f"--out={form}"]
+        CliRunner().invoke(main, words, catch_exceptions=False)
+    assert read_table("parquet")["path"].to_pylist() == ["p/a.jpg", "a.tar"]
+    assert str(tmp_path) not in Path("tars/selection.csv").read_text()
+
+
 def test_tars_become_parquet_with_every_part():
     parts = {
         "a.jpg": jpeg(0),
@@ -210,6 +231,7 @@ def test_a_changed_source_is_refused_and_leaves_nothing():
         ([("a", "", 1), ("a", "", 2)], "--top 1", "two different scores for a"),
         ([("a", "", "")], "--top 1", "holds no scores"),
         ([("a.tar", "", 1)], "--top 1", "gives no `key`"),
+        ([("s3://b/a.jpg", "", 1)], "--top 1", "Download it"),
         ([("a.tar", "k", 1)], "--top 1 --as links", "Use --as files"),
     ],
 )

@@ -50,7 +50,7 @@ def read_parquet(path: str, image_column: str | None = None) -> Iterator[Sample]
                 f"{path} has images in the columns {', '.join(found)}. "
                 "Choose one with --image-column."
             )
-        if not found or found[0] not in _binary_columns(file):
+        if not found or found[0] not in binary_columns(file):
             raise FovealError(
                 f"{path} has no column {f'{image_column} ' if image_column else ''}of image bytes. "
                 f"Its columns are {', '.join(file.schema_arrow.names)}."
@@ -75,14 +75,14 @@ def keyed_batches(
         numbers = range(start, start := start + batch.num_rows)
         if key:
             cells = zip(numbers, batch[key].to_pylist(), strict=True)
-            yield [unique(_as_text(n if cell is None else cell)) for n, cell in cells], batch
+            yield [unique(_as_text(cell) or str(n)) for n, cell in cells], batch
         else:
             yield list(map(str, numbers)), batch
 
 
 def image_columns(file: Any) -> list[str]:
     """The column with an image's usual name, or else those whose first rows hold an image."""
-    binary = _binary_columns(file)
+    binary = binary_columns(file)
     if named := [name for name in IMAGE_COLUMNS if name in binary]:
         return named[:1]
     first = next(file.iter_batches(BATCH_ROWS, columns=binary), None) if binary else None
@@ -96,7 +96,7 @@ def image_bytes(column: Any) -> list[bytes | None]:
     return [cell["bytes"] if isinstance(cell, dict) else cell for cell in column.to_pylist()]
 
 
-def _binary_columns(file: Any) -> list[str]:
+def binary_columns(file: Any) -> list[str]:
     from pyarrow import types
 
     def holds_bytes(kind: Any) -> bool:
@@ -108,4 +108,6 @@ def _binary_columns(file: Any) -> list[str]:
 
 
 def _as_text(cell: object) -> str:
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    return "" if cell is None else str(cell)

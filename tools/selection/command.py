@@ -21,14 +21,7 @@ from foveal.tools.scoring.score_file import ScoredFiles
 from foveal.tools.selection import writers
 from foveal.tools.selection.choice import Choice, Rule
 from foveal.tools.selection.photos import Photos
-from foveal.tools.selection.sources import (
-    Item,
-    Wanted,
-    parquet_items,
-    parquet_rows,
-    photo_item,
-    tar_items,
-)
+from foveal.tools.selection.sources import Item, Wanted, parquet_items, parquet_rows, tar_items
 
 # The selection is written in a hidden folder, which shows while its files are moved out.
 STAGING_NAME, MOVING_NAME = f".selection{PARTIAL_SUFFIX}", f"UNFINISHED{PARTIAL_SUFFIX}"
@@ -65,8 +58,8 @@ class _Sources:
     def check_unchanged(self, allow_changed: bool) -> None:
         """Refuse what is gone, or was modified after the scores were written."""
         written, gone, newer, latest = self._scores.stat().st_mtime, [], [], 0.0
-        for path, keys in self._chosen():
-            self._check_kind(path, keys)
+        for name, keys in self._choice.by_path():
+            self._check_kind(path := self._files.resolve(name), keys)
             try:
                 stat = None if "://" in path else os.stat(path)  # noqa: PTH116 - a Path is slow to make
             except (FileNotFoundError, NotADirectoryError):
@@ -102,15 +95,12 @@ class _Sources:
                 yield batch
                 advance(len(rows))
 
-        photos, remote = Photos(), []
-        for path, keys in self._chosen():
-            if None in keys and "://" in path:
-                remote.append((path, keys[None], path.rpartition("/")[2]))
-            elif None in keys:
-                photos.add(path, keys[None])
+        photos = Photos()
+        for path, keys in self._choice.by_path():
+            if None in keys:
+                photos.add(self._files.resolve(path), (path, keys[None]))
         # These are lazy, so each reads its sources only if the form needs it.
-        from_urls = counted(photo_item(*photo) for photo in remote)
-        from_photos = chain(counted(photos.items()), from_urls)
+        from_photos = counted(photos.items())
         from_tars = counted(item for tar in self._wanted(is_tar) for item in tar_items(tar, folder))
         from_parquet = counted(chain.from_iterable(map(parquet_items, self._wanted(is_parquet))))
         if self._form == "tars":
@@ -120,21 +110,17 @@ class _Sources:
             writers.write_parquet(chain(kept_rows(), others), folder)
         elif self._form:
             photos.copy(folder, advance, as_links=self._form == "links")
-            writers.write_files(chain(from_urls, from_tars, from_parquet), folder)
+            writers.write_files(chain(from_tars, from_parquet), folder)
         else:
             photos.copy(folder, advance, as_links=False)
-            writers.write_files(from_urls, folder)
             writers.write_parquet(kept_rows(), folder)
             if next(self._wanted(is_tar), None):
                 writers.write_tars(from_tars, folder)
 
-    def _chosen(self) -> Iterator[tuple[str, dict[Any, float]]]:
-        return ((self._files.resolve(path), keys) for path, keys in self._choice.by_path())
-
     def _wanted(self, is_kind: Callable[[str], bool]) -> Iterator[Wanted]:
         for path, keys in self._choice.by_path():
             if is_kind(path):
-                yield Wanted(self._files.resolve(path), keys)  # type: ignore[arg-type]
+                yield Wanted(path, self._files.resolve(path), keys)  # type: ignore[arg-type]
 
     def _check_kind(self, path: str, keys: dict[str | None, float]) -> None:
         if None in keys and is_container(path):
@@ -143,7 +129,9 @@ class _Sources:
             raise FovealError(
                 f"{self._scores} gives a `key` for {path}, which is no tar or Parquet."
             )
-        if self._form == "links" and (is_container(path) or "://" in path):
+        if not is_container(path) and "://" in path:
+            raise FovealError(f"{path} is no tar or Parquet. Download it, and score the copy.")
+        if self._form == "links" and is_container(path):
             raise FovealError(f"Only photos on a disk can be linked, not {path}. Use --as files.")
 
 

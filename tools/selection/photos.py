@@ -3,28 +3,27 @@
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from foveal.pipeline.listing import SIDECAR_SUFFIXES
 from foveal.runtime.errors import FovealError
 from foveal.tools.selection.sources import Item, photo_item
 
+Row = tuple[str, float]  # A photo's `path` and `score`.
+
 
 class Photos:
     """Chosen photos on a disk, by folder, so that each folder is searched for sidecars once."""
 
     def __init__(self) -> None:
-        self._folders: dict[str, dict[str, float]] = defaultdict(dict)
+        self._folders: dict[str, dict[str, Row]] = defaultdict(dict)
 
-    def __bool__(self) -> bool:
-        return bool(self._folders)
-
-    def add(self, path: str, score: float) -> None:
-        folder, name = os.path.split(path)
+    def add(self, file: str, row: Row) -> None:
+        folder, name = os.path.split(file)
         # After a link, only the file system knows where `..` leads.
         absolute = os.path.realpath if ".." in folder.split(os.sep) else os.path.abspath  # noqa: PTH206
-        self._folders[absolute(folder)][name] = score
+        self._folders[absolute(folder)][name] = row
 
     def copy(self, out: Path, advance: Callable[[int], None], *, as_links: bool) -> None:
         """Sidecars are always copied, since an editor would write through a link to one."""
@@ -42,21 +41,21 @@ class Photos:
             advance(1)
 
     def items(self) -> Iterator[Item]:
-        for photo, score, name, sidecars in self._walk():
-            yield photo_item(str(photo), score, name.as_posix(), sidecars)
+        for photo, row, name, sidecars in self._walk():
+            yield photo_item(photo, *row, name, sidecars)
 
-    def _walk(self) -> Iterator[tuple[Path, float, Path, list[Path]]]:
-        """Each photo with its score, its path below the shared folder, and its sidecars."""
-        root = os.path.commonpath(list(self._folders)) if self else ""
-        for name, scores in self._folders.items():
+    def _walk(self) -> Iterator[tuple[Path, Row, Path, list[Path]]]:
+        """Each photo with its row, its path below the shared folder, and its sidecars."""
+        root = os.path.commonpath(list(self._folders)) if self._folders else ""
+        for name, rows in self._folders.items():
             folder = Path(name)
-            sidecars, below = _sidecars(folder, scores), folder.relative_to(root)
-            for photo, score in scores.items():
+            sidecars, below = _sidecars(folder, rows), folder.relative_to(root)
+            for photo, row in rows.items():
                 found = [folder / sidecar for sidecar in sorted(sidecars.get(photo, ()))]
-                yield folder / photo, score, below / photo, found
+                yield folder / photo, row, below / photo, found
 
 
-def _sidecars(folder: Path, photos: dict[str, float]) -> dict[str, list[str]]:
+def _sidecars(folder: Path, photos: Collection[str]) -> dict[str, list[str]]:
     """For each photo's name, the likes of `a.xmp`, `a.jpg.xmp` and `a.txt` in its folder."""
     owners, sidecars = defaultdict(list), defaultdict(list)
     for photo in photos:

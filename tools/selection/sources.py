@@ -1,7 +1,8 @@
 """Reads the chosen samples from tars, Parquet files and photo files, each with all of its parts."""
 
+import base64
 import json
-import os
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,9 +16,14 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.tools.containers import is_parquet, read_samples
-from foveal.tools.containers.parquet import image_bytes, image_columns, keyed_batches, open_parquet
+from foveal.tools.containers.parquet import (
+    binary_columns,
+    image_bytes,
+    image_columns,
+    keyed_batches,
+    open_parquet,
+)
 from foveal.tools.containers.sample import TarMember
-from foveal.tools.containers.streams import open_stream
 
 SPOOL_BYTES = 32 << 20
 CAPTION_COLUMNS = ("txt", "caption", "text")
@@ -26,7 +32,7 @@ CAPTION_COLUMNS = ("txt", "caption", "text")
 class Item(NamedTuple):
     """A chosen sample. Its parts are named by what follows the stem, such as `jpg` or `txt`."""
 
-    path: str
+    path: str  # As the scores give it, since a whole path may be private.
     key: str | None
     score: float
     stem: str  # Untrusted.
@@ -44,10 +50,10 @@ class _Spooled(NamedTuple):
 
 
 class Wanted:
-    """The chosen keys of one container, with their scores."""
+    """The chosen keys of one container, with their scores. The scores call it `name`."""
 
-    def __init__(self, path: str, scores: dict[str, float]) -> None:
-        self.path, self.scores = path, scores
+    def __init__(self, name: str, path: str, scores: dict[str, float]) -> None:
+        self.name, self.path, self.scores = name, path, scores
         self._missing = set(scores)
 
     def take(self, key: str) -> float | None:
@@ -110,53 +116,70 @@ def tar_items(wanted: Wanted, scratch: Path) -> Iterator[Item]:
                     warn(f"left out {name} in {wanted.path}: {problem}.")
                 else:
                     _add(parts, _split(name)[1], spool.read(size))
-            yield Item(wanted.path, key, score, stem, image_part, parts)
+            yield Item(wanted.name, key, score, stem, image_part, parts)
 
 
 def parquet_rows(wanted: Wanted) -> Iterator[tuple[Any, list[str], list[tuple[str, float]]]]:
-    """Batches of the chosen rows, each with the file's image columns and its keys and scores."""
+    """Batches of the chosen rows, each with the columns of bytes, and its keys and scores."""
     with open_parquet(wanted.path) as file:
-        images = image_columns(file)
+        columns = list(dict.fromkeys(image_columns(file) + binary_columns(file)))  # Images first.
         for keys, batch in keyed_batches(file):
             scores = list(map(wanted.take, keys))
             if rows := [(k, s) for k, s in zip(keys, scores, strict=True) if s is not None]:
-                yield batch.filter([score is not None for score in scores]), images, rows
+                yield batch.filter([score is not None for score in scores]), columns, rows
     wanted.check_all_found()
 
 
 def parquet_items(wanted: Wanted) -> Iterator[Item]:
     """A row's images and other bytes become parts, its caption `txt`, and the rest `json`."""
     for batch, columns, rows in parquet_rows(wanted):
-        images = {column: image_bytes(batch[column]) for column in columns}
+        cells = {column: image_bytes(batch[column]) for column in columns}
         records = batch.drop_columns(columns).to_pylist()
         for n, ((key, score), record) in enumerate(zip(rows, records, strict=True)):
             parts: dict[str, bytes] = {}
             for column in columns:
-                if content := images[column][n]:
-                    _add(parts, (f"{column}." if parts else "") + _extension(content), content)
+                if content := cells[column][n]:
+                    _add(parts, _part_name(column, content, is_first=not parts), content)
             if not parts:
                 raise FovealError(f"{wanted.path} has no image for {key}. Score it again.")
-            for name, cell in list(record.items()):
-                is_caption = name in CAPTION_COLUMNS and "txt" not in parts
-                if isinstance(cell, bytes) or (isinstance(cell, str) and name == "json"):
-                    _add(parts, name, os.fsencode(record.pop(name)))
-                elif isinstance(cell, str) and is_caption:
-                    parts["txt"] = cell.encode()
-            _add(parts, "json", json.dumps(record, default=str).encode())
-            yield Item(wanted.path, key, score, key, next(iter(parts)), parts)
+            if isinstance(record.get("json"), str):
+                _add(parts, "json", record.pop("json").encode())
+            for name in CAPTION_COLUMNS:
+                if isinstance(record.get(name), str):
+                    parts.setdefault("txt", record[name].encode())
+            _add(parts, "json", json.dumps(_for_json(record)).encode())
+            yield Item(wanted.name, key, score, key, next(iter(parts)), parts)
 
 
-def photo_item(path: str, score: float, name: str, sidecars: Iterable[Path] = ()) -> Item:
-    """A photo file as a sample called `name`, with its sidecars."""
-    with open_stream(path) as file:
-        content = file.read()
-    stem, suffix = os.path.splitext(name)  # noqa: PTH122 - a name may be a URL's
-    image = suffix[1:].lower() or _extension(content)
+def photo_item(photo: Path, path: str, score: float, name: Path, sidecars: Iterable[Path]) -> Item:
+    """A photo file as a sample called `name`, with its sidecars. The scores call it `path`."""
+    content = photo.read_bytes()
+    image = name.suffix[1:].lower() or _extension(content)
     parts = {image: content}
     for sidecar in sidecars:
-        part = sidecar.name.removeprefix(f"{stem.rpartition('/')[2]}.")
-        _add(parts, part.lower(), sidecar.read_bytes())
-    return Item(path, None, score, stem, image, parts)
+        _add(parts, sidecar.name.removeprefix(f"{name.stem}.").lower(), sidecar.read_bytes())
+    return Item(path, None, score, name.with_suffix("").as_posix(), image, parts)
+
+
+def _part_name(column: str, content: bytes, *, is_first: bool) -> str:
+    """Such as `jpg` for a row's first image, `mask.png` for another, and `npy` for other bytes."""
+    if is_first:
+        return _extension(content)
+    return f"{column}.{_extension(content)}" if format_of(content) else column
+
+
+def _for_json(cell: Any) -> Any:
+    """JSON has no bytes, dates or NaN. They become Base64, text and null."""
+    match cell:
+        case dict():
+            return {name: _for_json(value) for name, value in cell.items()}
+        case list() | tuple():
+            return list(map(_for_json, cell))
+        case bytes():
+            return base64.b64encode(cell).decode()
+        case float():
+            return cell if math.isfinite(cell) else None
+    return cell if isinstance(cell, int | None) else str(cell)
 
 
 def _split(name: str) -> tuple[str, str]:
