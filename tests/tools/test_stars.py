@@ -258,6 +258,13 @@ def test_links_and_read_only_sidecars_are_not_replaced(root):
     assert shown(root / "e.jpg.xmp") == "5"
 
 
+def test_a_new_sidecar_is_as_private_as_its_photo(root):
+    for name, mode in ("a", 0o400), ("b", 0o775):
+        (root / f"{name}.jpg").chmod(mode)
+    give(root)
+    assert [(root / f"{name}.jpg.xmp").stat().st_mode & 0o777 for name in "ab"] == [0o600, 0o664]
+
+
 def test_rows_that_are_not_photo_files_are_named(root):
     (root / "notes.txt").write_text("text")
     result = give(root, order=["gone.jpg", "notes.txt", "a"])

@@ -38,7 +38,7 @@ def give_stars(
             try:
                 check_writable(path)
                 if not dry_run:
-                    write_sidecar(path, content)
+                    write_sidecar(path, content, photo)
                 outcome.written.append(path)
             except OSError as error:
                 outcome.failed.append(f"{path} ({error.strerror})")

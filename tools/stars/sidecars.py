@@ -60,14 +60,19 @@ def check_writable(path: Path) -> None:
         raise OSError(errno.EACCES, "read-only")
 
 
-def write_sidecar(path: Path, content: bytes) -> None:
-    """Write atomically, and keep the permissions and the owner of a file that is there."""
+def write_sidecar(path: Path, content: bytes, photo: Path) -> None:
+    """Write atomically, and keep the permissions and the owner of a file that is there.
+
+    A new one takes the photo's, since it repeats what may be private. Its owner can write to it.
+    """
+    is_new = not path.exists()
+    like = (photo if is_new else path).stat()
+    mode = (like.st_mode & 0o666) | stat.S_IWUSR if is_new else stat.S_IMODE(like.st_mode)
     with atomic_write(path) as file:
+        with suppress(PermissionError):
+            os.fchmod(file.fileno(), mode)
+            os.fchown(file.fileno(), like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
         file.write(content)
-        with suppress(FileNotFoundError, PermissionError):
-            old = path.stat()
-            os.fchmod(file.fileno(), stat.S_IMODE(old.st_mode))
-            os.fchown(file.fileno(), old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
 
 
 def _set_stars(xmp: Xmp, stars: str) -> bool:
