@@ -14,6 +14,7 @@ import subprocess
 import sys
 import weakref
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,6 +46,9 @@ class Decoded(NamedTuple):
     signature: bytes | None
 
 
+Result = Decoded | Rejected
+
+
 class Decoding(NamedTuple):
     """How to decode photos, and what to make of each one before it is sent on."""
 
@@ -52,11 +56,14 @@ class Decoding(NamedTuple):
     side: int | None = None  # If given, only the photo's square of this side is kept.
     signatures: bool = False
 
-    def __call__(self, source: Path | bytes | Image.Image) -> Decoded:
-        if isinstance(source, Image.Image):
-            photo = self.ingest.from_image(source)
-        else:
-            photo = self.ingest.from_file(source)
+    def __call__(self, source: Path | bytes | Image.Image) -> Result:
+        try:
+            if isinstance(source, Image.Image):
+                photo = self.ingest.from_image(source)
+            else:
+                photo = self.ingest.from_file(source)
+        except Rejected as reason:
+            return Rejected(str(reason))  # Without its traceback, which holds the image.
         signed = signature(photo.pixels) if self.signatures else None
         return Decoded(Photo(to_square(photo.image, self.side)) if self.side else photo, signed)
 
@@ -75,22 +82,29 @@ class DecoderPool:
 
     def decode(self, decoding: Decoding, file: str | bytes) -> Decoded:
         """Decode a file. Raises Rejected if it is unreadable or crashes two decoders in a row."""
+        (result,) = self.decode_all(decoding, [file])
+        if isinstance(result, Rejected):
+            raise result
+        return result
+
+    def decode_all(self, decoding: Decoding, files: Sequence[str | bytes]) -> list[Result]:
+        """Decode files in one exchange with a child, and return any reasons for rejection too."""
         idle = self._idle[os.getpid()]
-        source = file if isinstance(file, bytes) else Path(file).absolute()
-        is_own = isinstance(file, str) and file.startswith(OWN_DESCRIPTORS)
+        sources = [file if isinstance(file, bytes) else Path(file).absolute() for file in files]
+        is_own = any(isinstance(file, str) and file.startswith(OWN_DESCRIPTORS) for file in files)
         # The second try has a new process, in case something else killed the first.
         for reusable in idle, []:
             if is_own or not (decoder := self._acquire(reusable)):
-                return decoding(source)
+                return list(map(decoding, sources))
             try:
-                result = decoder.decode(decoding, source)
+                results = decoder.decode(decoding, sources)
             except (EOFError, ConnectionError):
+                if len(files) > 1:  # Only one at a time shows which file crashes it.
+                    return [self.decode_all(decoding, [file])[0] for file in files]
                 continue
             idle.append(decoder)
-            if isinstance(result, str):
-                raise Rejected(result)
-            return result
-        raise Rejected(CRASHES)
+            return results
+        return [Rejected(CRASHES)]
 
     def _acquire(self, idle: list["Decoder"]) -> "Decoder | None":
         """An idle decoder or a new one. None if this program cannot start Python."""
@@ -122,9 +136,8 @@ class Decoder:
         weakref.finalize(self, _stop, process, self._socket, os.getpid())
         _receive(self._socket)  # So that a failure to start is not blamed on a photo.
 
-    def decode(self, decoding: Decoding, source: Path | bytes) -> Decoded | str:
-        """The photo, or the reason why it was rejected."""
-        _send(self._socket, (decoding, source))
+    def decode(self, decoding: Decoding, sources: list[Path | bytes]) -> list[Result]:
+        _send(self._socket, (decoding, sources))
         return _receive(self._socket)
 
 
@@ -134,11 +147,8 @@ def serve() -> None:
     with socket.socket(fileno=sys.stdin.fileno()) as parent, suppress(EOFError, ConnectionError):
         _send(parent, "ready")
         while True:
-            decoding, source = _receive(parent)
-            try:
-                _send(parent, decoding(source))
-            except Rejected as reason:
-                _send(parent, str(reason))
+            decoding, sources = _receive(parent)
+            _send(parent, list(map(decoding, sources)))
 
 
 def _stop(process: subprocess.Popen[bytes], connection: socket.socket, parent_pid: int) -> None:

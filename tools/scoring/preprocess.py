@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +28,9 @@ from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
 
 Input = str | bytes | bytearray | memoryview | os.PathLike[str] | Image.Image | Array
 Item = TypeVar("Item", bound=Input)
+Snapshot = str | bytes | Image.Image | Rejected
+
+CHUNKS_PER_BATCH = 8
 
 
 @dataclass
@@ -101,9 +105,13 @@ class Preprocessor:
         self, inputs: Iterable[Input], batch_size: int, cores: int, *, signatures: bool = False
     ) -> Iterator[list[Preprocessed]]:
         """Yield batches of photos that have no views yet, decoded ahead on `cores` cores."""
-        decode = partial(self._try_decode, Decoding(self.ingest, self._side, signatures))
-        items = map(_snapshot, expand(inputs))
-        return in_batches(map_ahead(decode, items, cores, max(batch_size, 2 * cores)), batch_size)
+        decode = partial(self._decode, Decoding(self.ingest, self._side, signatures))
+        # Large batches mean a fast model, which an exchange for each photo would hold up.
+        chunks = in_batches(map(_snapshot, expand(inputs)), max(1, batch_size // CHUNKS_PER_BATCH))
+        decoded = map_ahead(
+            decode, chunks, cores, max(2 * cores, min(batch_size, CHUNKS_PER_BATCH))
+        )
+        return in_batches(chain.from_iterable(decoded), batch_size)
 
     def make_views(self, items: Sequence[Preprocessed]) -> dict[str, torch.Tensor]:
         """The views of the readable photos among `items`, on the device."""
@@ -113,21 +121,24 @@ class Preprocessor:
         run_stages(self._stages, batch)
         return batch.views
 
-    def _try_decode(
-        self, decoding: Decoding, item: str | bytes | Image.Image | Rejected
-    ) -> Preprocessed:
-        if isinstance(item, Rejected):
-            return Preprocessed(None, error=str(item))
-        path = item if isinstance(item, str) else None
-        try:
-            if isinstance(item, Image.Image):
-                return Preprocessed(path, *decoding(item))
-            return Preprocessed(path, *self._decoders.decode(decoding, item))
-        except Rejected as reason:
-            return Preprocessed(path, error=str(reason))
+    def _decode(self, decoding: Decoding, items: list[Snapshot]) -> list[Preprocessed]:
+        files = [item for item in items if isinstance(item, str | bytes)]
+        from_files = iter(self._decoders.decode_all(decoding, files) if files else ())
+        decoded = []
+        for item in items:
+            if isinstance(item, str | bytes):
+                result = next(from_files)
+            else:
+                result = item if isinstance(item, Rejected) else decoding(item)
+            path = item if isinstance(item, str) else None
+            if isinstance(result, Rejected):
+                decoded.append(Preprocessed(path, error=str(result)))
+            else:
+                decoded.append(Preprocessed(path, *result))
+        return decoded
 
 
-def _snapshot(item: Input) -> str | bytes | Image.Image | Rejected:
+def _snapshot(item: Input) -> Snapshot:
     """Copy an image now, since its owner may close or reuse it before a thread gets to it."""
     if isinstance(item, bytearray | memoryview):
         return bytes(item)

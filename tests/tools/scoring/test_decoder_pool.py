@@ -5,6 +5,7 @@ import numpy as np
 import psutil
 import pytest
 
+from foveal.pipeline.decoding import CRASHES
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
 from tests.samples import picture
@@ -41,3 +42,16 @@ def test_a_decoder_is_reused_replaced_when_killed_and_ends_with_its_pool(
 def test_a_host_that_cannot_start_python_decodes_by_itself(decodes, monkeypatch):
     monkeypatch.setattr("sys.executable", "/bin/false")
     assert decodes(DecoderPool())
+
+
+class Crashing(Ingest):
+    def from_file(self, source):
+        return os._exit(1) if source == b"crash" else super().from_file(source)
+
+
+def test_a_crash_costs_only_its_own_file_among_several(tmp_path):
+    picture(0).save(path := tmp_path / "a.png")
+    files = [str(path), b"crash", b"", path.read_bytes()]
+    first, crashed, empty, last = DecoderPool().decode_all(Decoding(Crashing()), files)
+    assert (str(crashed), str(empty)) == (CRASHES, "empty file")
+    assert first.photo.digest == last.photo.digest
