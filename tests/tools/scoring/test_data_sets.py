@@ -19,9 +19,15 @@ from foveal.shards.pack import pack
 from foveal.tools import Scorer
 from foveal.tools.cli import main
 from foveal.tools.scoring import samples
+from foveal.train.runs.checkpoint import Checkpoint
 from tests.tools.containers.files import img2dataset, jpeg, write_parquet, write_tar
 
 pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def checkpoint(trained):
+    return Checkpoint.load(trained("single-column"))
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +36,10 @@ def scorer(trained):
 
 
 @pytest.fixture
-def score(trained, scorer, tmp_path, monkeypatch):
+def score(checkpoint, scorer, tmp_path, monkeypatch):
     """Runs the command in a new folder. The model is loaded only once."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("foveal.tools.scoring.command.load_model", lambda *_: scorer._checkpoint)
+    monkeypatch.setattr("foveal.tools.scoring.command.load_model", lambda *_: checkpoint)
     monkeypatch.setattr("foveal.tools.scoring.command.Scorer", lambda *_, **__: scorer)
 
     def invoke(*words, stdin=None, ok=True):
