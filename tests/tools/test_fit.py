@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 from click.testing import CliRunner
 
+from foveal.pipeline.build import build_shards
+from foveal.pipeline.datasets import Source
 from foveal.runtime.files import lock_folder
 from foveal.runtime.weights import WeightsUnavailable
 from foveal.tools.cli import main
@@ -84,6 +86,18 @@ def test_a_start_that_would_flatter_the_verdict_is_refused(photos, tmp_path):
     card = replace(start.card, settings=replace(start.card.settings, fine_tune=True))
     replace(start, card=card).save(tmp_path / "tuned.pt")
     assert "fine-tuned on 6 of" in fit(photos, "--init", tmp_path / "tuned.pt", ok=False).stderr
+
+
+@pytest.mark.slow
+def test_a_store_keeps_its_decoding_so_no_photo_is_read_again(photos):
+    rate(photos, "24" * 2)
+    shards, full = photos / "run/shards", {"ingest": {"decode": "full"}}
+    build_shards(Source("folder", photos), shards, views=["resized"], settings=full, device="cpu")
+    (photos / "run/foveal-fit.json").write_text('{"init": "quality"}')
+    built = (shards / "ingest/00000.tar").stat().st_mtime_ns
+    fit(photos)
+    assert (shards / "ingest/00000.tar").stat().st_mtime_ns == built
+    assert Checkpoint.load(photos / "run").card.recipe["ingest"].get("decode", "full") == "full"
 
 
 def test_two_fits_cannot_share_a_folder(photos):
