@@ -12,6 +12,7 @@ from PIL import Image, ImageFile, IptcImagePlugin, PngImagePlugin, TiffImagePlug
 from foveal.pipeline.datasets.xmp import BadXmp, Xmp
 from foveal.pipeline.decoding.formats import SIGNATURE_BYTES, format_of
 from foveal.pipeline.decoding.reasons import NEEDS_HEIC, import_extra, rejecting_damage
+from foveal.pipeline.decoding.tiff_tags import first_directory
 
 # Raw files that are not TIFFs, such as CR3 and RAF, have their metadata near the start.
 SEARCHED_BYTES = 2**21
@@ -45,7 +46,7 @@ def read_embedded(path: Path) -> Embedded:
         else:
             packet, exif = _from_tiff_or_raw(file)
             return Embedded(_parse(packet), exif)
-        exif = _first_directory(io.BytesIO((info.get("exif") or b"").removeprefix(b"Exif\0\0")))
+        exif = _tags(io.BytesIO((info.get("exif") or b"").removeprefix(b"Exif\0\0")))
     return Embedded(_parse(info.get("xmp")), exif, iptc or {})
 
 
@@ -83,7 +84,7 @@ def _png_info(file: BinaryIO) -> dict[Any, Any]:
 
 
 def _from_tiff_or_raw(file: BinaryIO) -> tuple[Any, dict[int, Any]]:
-    exif = _first_directory(file)
+    exif = _tags(file)
     packet = exif.get(TiffImagePlugin.XMP)
     if isinstance(packet, tuple):
         packet = packet[0]
@@ -93,18 +94,9 @@ def _from_tiff_or_raw(file: BinaryIO) -> tuple[Any, dict[int, Any]]:
         return packet, exif
     start = file.read(SEARCHED_BYTES)
     if found := EXIF_START.search(start):
-        exif = _first_directory(io.BytesIO(start[found.end() :])) | exif
+        exif = _tags(io.BytesIO(start[found.end() :])) | exif
     return found[0] if (found := PACKET.search(start)) else None, exif
 
 
-def _first_directory(file: BinaryIO) -> dict[int, Any]:
-    """The tags of a TIFF structure, if the file is one. Some raws have another magic number."""
-    header = file.read(16)
-    if header[:2] not in (b"II", b"MM") or len(header) < 16:
-        return {}
-    if b"+" not in header[2:4]:
-        header = (b"II*\0" if header[:2] == b"II" else b"MM\0*") + header[4:8]
-    tags = TiffImagePlugin.ImageFileDirectory_v2(header)
-    file.seek(tags.next)
-    tags.load(file)
-    return dict(tags)
+def _tags(file: BinaryIO) -> dict[int, Any]:
+    return dict(first_directory(file) or {})

@@ -9,12 +9,12 @@ from datetime import UTC, datetime
 from typing import Any, BinaryIO, NamedTuple
 
 from PIL.ExifTags import Base as Tag
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
+
+from foveal.pipeline.decoding.tiff_tags import TIFF_STARTS, first_directory
 
 SEARCHED_BYTES = 2**17
-# EXIF is a small TIFF, in whatever format holds it.
-TIFF_STARTS = {b"II": b"II*\0", b"MM": b"MM\0*"}
 CAMERA_TAGS = (Tag.Make, Tag.Model, Tag.BodySerialNumber)
+WANTED_TAGS = (*CAMERA_TAGS, Tag.DateTimeOriginal)
 
 
 class Capture(NamedTuple):
@@ -41,6 +41,7 @@ def read_capture(path: str) -> Capture | None:
 
 
 def _exif(file: BinaryIO) -> dict[int, Any]:
+    """EXIF is a small TIFF in any format, so a search finds it without a parser for each."""
     content = file.read(SEARCHED_BYTES)
     if content[:2] in TIFF_STARTS:  # A TIFF, or one of most makers' raw files.
         return _tags(file)
@@ -59,17 +60,11 @@ def _exif(file: BinaryIO) -> dict[int, Any]:
 
 def _tags(file: BinaryIO) -> dict[int, Any]:
     """The wanted tags of a TIFF's first directory, and of the EXIF directory that it points to."""
-    file.seek(0)
-    header = file.read(8)
-    # Olympus and Panasonic put their own mark after the byte order.
-    directory = ImageFileDirectory_v2(TIFF_STARTS[header[:2]] + header[4:])
-    tags: dict[int, Any] = {}
-    offset = directory.next
-    for _ in range(2):
-        if offset:
-            file.seek(offset)
-            directory.load(file)
-            wanted = (*CAMERA_TAGS, Tag.DateTimeOriginal)
-            tags |= {tag: directory[tag] for tag in wanted if tag in directory}
-            offset = directory.get(Tag.ExifOffset, 0)
+    if (directory := first_directory(file)) is None:
+        return {}
+    tags: dict[int, Any] = {tag: directory[tag] for tag in WANTED_TAGS if tag in directory}
+    if offset := directory.get(Tag.ExifOffset):
+        file.seek(offset)
+        directory.load(file)
+        tags |= {tag: directory[tag] for tag in WANTED_TAGS if tag in directory}
     return tags
