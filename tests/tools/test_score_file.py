@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +8,7 @@ from foveal.runtime.errors import FovealError
 from foveal.tools.scoring.formats import Columns, write_scores
 from foveal.tools.scoring.score import Score
 from foveal.tools.scoring.score_file import ScoredFiles, read_scores
+from tests.tools.containers.files import write_parquet, write_tar
 
 NAMES = ["a.jpg", "=1+1.jpg", "-b, 'c'.jpg", " é\nf.jpg", "caf\udce9.jpg", "a_x1024_.jpg", "007"]
 NAMES += ["'=1+1.jpg", "''-a.jpg", "'a.jpg"]
@@ -81,6 +83,15 @@ def test_a_row_whose_score_was_deleted_has_an_error(tmp_path):
 def test_a_damaged_file_is_refused_with_the_cause(tmp_path, text, message):
     with pytest.raises(FovealError, match=message):
         read(tmp_path, text)
+
+
+def test_a_data_set_in_place_of_its_scores_is_refused(tmp_path):
+    table = write_parquet(tmp_path / "a.parquet", image=[b"x"], size=[1])
+    with pytest.raises(FovealError, match="no columns `path` and `score`"):
+        list(read_scores(Path(table)))
+    for path in tmp_path, Path(write_tar(tmp_path / "a.tar", [("a.jpg", b"\xff")])):
+        with pytest.raises(FovealError, match="Run `foveal score"):
+            list(read_scores(path))
 
 
 def test_relative_paths_are_found_from_any_folder_but_never_guessed(tmp_path, monkeypatch):

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from foveal.pipeline.listing import find_photos
-from foveal.runtime.errors import FovealError
-from foveal.runtime.text import command, pluralize
-from foveal.tools.containers import is_tar
+from foveal.runtime.text import pluralize
 from foveal.tools.preview.gallery import make_gallery, shortened
 from foveal.tools.preview.page import Page
 from foveal.tools.scoring.formats import SUFFIXES
@@ -29,9 +27,6 @@ def scored_files(file: Path) -> Iterator[Path]:
 
 def preview_scores(file: Path, room: int, image_column: str | None = None) -> Page:
     """A gallery of at most `room` of the file's photos."""
-    if is_tar(file.name):
-        score = command("foveal", "score", file, "--out", "scores.csv")
-        raise FovealError(f"Score {file} first. Run: {score} && foveal preview scores.csv")
     find = ScoredFiles(file).resolve
     gallery = make_gallery(read_scores(file), room, shortened(file), find, image_column)
     scores = gallery.ranking.scores

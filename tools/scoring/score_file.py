@@ -16,7 +16,8 @@ from foveal.runtime.cells import plain, to_number
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, locate
 from foveal.runtime.table_formats import SAMPLE_ROWS, SEPARATORS, read_rows
-from foveal.runtime.text import unescape_formula
+from foveal.runtime.text import command, unescape_formula
+from foveal.tools.containers import is_tar
 from foveal.tools.scoring.score import Score
 
 NUMBERS = ("score", "beauty", "quality")
@@ -39,6 +40,9 @@ def read_scores(path: Path) -> Iterator[Score]:
     Each has a `path`, as it was written, and either a `score` or an `error`. Its spread, percentile
     and distribution are not read.
     """
+    if path.is_dir() or is_tar(path.name):
+        score = command("foveal", "score", path, "--out", "scores.csv")
+        raise FovealError(f"{path} is not a file of scores. Run `{score}`, and give scores.csv.")
     if not path.is_file():
         raise FovealError(f"There is no file {path}. Give the file that `foveal score` wrote.")
     model = None
@@ -169,8 +173,8 @@ def _csv_rows(path: Path, text: TextIO) -> Iterator[tuple[int, Sequence[str]]]:
         raise FovealError(f"{path}, line {reader.line_num}: {problem}") from None
 
 
-def _is_header(row: Sequence[str]) -> bool:
-    return {"path", "score"} <= set(map(plain, row))
+def _is_header(row: Sequence[object]) -> bool:
+    return {"path", "score"} <= {plain(cell) for cell in row if isinstance(cell, str)}
 
 
 def _table_records(
