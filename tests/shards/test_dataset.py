@@ -65,6 +65,8 @@ def test_a_wrong_view_or_split_is_refused_at_once(store):
         store.dataset(["resize"])
     with pytest.raises(FovealError, match="Unknown split"):
         store.dataset([], "validation")
+    with pytest.raises(FovealError, match="Give a list of views"):
+        store.dataset("resized")
 
 
 def test_reading_imports_no_torch(store):

@@ -31,6 +31,7 @@ from foveal.train.settings import Settings
 # Bare scores count as on the labels' scale if nearly all lie within its ends, give or take a share
 # of its length, and their mean is within so many standard deviations of the labels' mean.
 NEARLY_ALL, MAX_OVERSHOOT, MAX_BIAS = 0.98, 0.1, 0.5
+ROUNDING = 1e-3
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,8 @@ def read_predictions(
     if not len(given):
         raise NoPhotos(f"{path} has no prediction for any labelled photo in {store.folder}.")
 
-    if np.allclose(values.scores[given], data.labels.scores[photos[given]], atol=1e-3):
-        warn(f"The scores in {path} equal the labels. To read another column, give {path}:COLUMN.")
-
     is_own = has_headings(table, EVALUATE_HEADINGS)
+    _check_against_labels(table, values, given, data.labels.scores[photos[given]], is_own)
     task, mean_target = _task(table, values, given, data, photos, options.same_scale)
     if is_own:
         data = _with_own_splits(data, table, given, photos)
@@ -105,6 +104,21 @@ def read_predictions(
     results = as_repeats({run: results_of(rows) for run, rows in parts.items()})
     _report_gaps(path, results, splits)
     return results
+
+
+def _check_against_labels(
+    table: Table, values: Values, rows: Rows, labels: Floats, is_own: bool
+) -> None:
+    """Warn of signs that this is the wrong column, or the wrong store."""
+    if np.allclose(values.scores[rows], labels, atol=ROUNDING):
+        warn(f"The scores in {table} equal the labels. For another column, give {table}:COLUMN.")
+    if is_own:
+        actual = table.numbers([table.named("actual", "")])[rows, 0]
+        if not np.allclose(actual, labels, atol=ROUNDING):
+            warn(
+                f"{table} was written for other labels than the store's, which are used. "
+                "Check that --shards has the same photos, and not only the same names."
+            )
 
 
 def _column(table: Table, heading: str) -> np.typing.NDArray[np.str_] | None:

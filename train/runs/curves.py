@@ -89,7 +89,7 @@ def _caption(epochs: list[Epoch], index: int, metric: str) -> str:
     which += f", with {title} {value:.3f}"
     higher = [epoch for epoch in epochs if (v := epoch.val[metric]) is not None and v > value]
     if not higher:
-        return f"{which}."
+        return f"{which}, the highest on validation."
     if not any(epoch.settled for epoch in higher):
         return f"{which}. Hollow points can be higher by luck, so they do not count."
     if epochs[0].cross_val:  # Only a ridge head has it.

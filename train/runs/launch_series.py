@@ -53,6 +53,8 @@ def train_series(
     """Train each fold with each seed into a subfolder of `folder`. Return the last run's card."""
     if folds and (settings.fold or settings.protocol != Settings.protocol):
         raise FovealError("--folds makes splits of its own, so leave out --fold and --protocol.")
+    if folds and folds > (photos := len(store.labels())):
+        raise FovealError(f"--folds {folds} is more than the store's {photos} photos. Lower it.")
     if seeds and settings.seed != Settings.seed:
         raise FovealError("--seeds replaces --seed, so leave one of them out.")
     series = Series(folds, sorted(set(seeds or [settings.seed])), [])

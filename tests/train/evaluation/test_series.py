@@ -127,6 +127,8 @@ def test_a_series_resumes_and_is_never_pooled_half_replaced(scenes, folds, tmp_p
         launch(other, seeds=[2, 0, 1])
     with pytest.raises(FovealError, match="other folds or seeds"):
         launch(TOY, folds=3)
+    with pytest.raises(FovealError, match="more than the store's 60 photos"):
+        launch(TOY, folds=61)
     assert {n: t for n, t in times(folder).items() if ".lock" not in n}.items() <= before.items()
 
     def stop_at_second_fold(store, settings, *args, **options):

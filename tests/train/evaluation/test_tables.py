@@ -114,6 +114,13 @@ def test_labels_that_pass_for_predictions_and_other_scales_are_pointed_out(scene
     assert "% other.csv predicts on another scale" in done.stdout
 
 
+def test_a_file_that_was_written_for_other_labels_gets_a_warning(scenes, table):
+    invoke(scenes, "evaluate", table("id,score", "{n},{s}"), "--predictions=own.csv")
+    assert "other labels" not in invoke(scenes, "evaluate", "own.csv").stderr
+    other = table("id,split,actual,predicted,actual_high,predicted_high", "{n},test,3,{s},,")
+    assert "written for other labels" in invoke(scenes, "evaluate", other).stderr
+
+
 def test_scores_are_found_below_many_rows_that_have_none(scenes, labels, table):
     file = table("id,score", "{n},{s}", np.where(np.arange(60) < 55, np.nan, labels.scores))
     assert json_of(scenes, "evaluate", file, "--split=all")["n"] == 5
