@@ -15,6 +15,8 @@ from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
 from foveal.tools import Scorer
 from foveal.train.runs.checkpoint import Checkpoint
+from foveal.train.runs.own_code import own_code_digests
+from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process, edit, invoke, write_examples
 from tests.pipeline.conftest import without_a_cluster  # noqa: F401
 from tests.pipeline.executors.test_remote import Cluster
@@ -90,8 +92,10 @@ def test_a_run_notices_an_edit_of_its_model_or_loss_but_not_of_the_rest_of_the_f
     edit("my_models.py", "WHITE = 255", "WHITE = 128")
     assert "my_models:MeanColour was edited" in invoke(train, ok=False)
     assert "has been edited since" in invoke(evaluate)
+    shutil.copytree("run", "before")
     invoke(f"{train} --overwrite")
     assert "edited" not in invoke(evaluate)
+    assert "edited" in invoke("train compare run before --shards shards --plugin my_models")
 
 
 def test_ordinary_torch_code_trains_and_shares_its_frozen_features():
@@ -266,3 +270,31 @@ def test_a_remote_worker_finds_the_files_and_reloads_them_after_an_edit(tmp_path
         np.testing.assert_array_equal(read("inverted"), 200 - read("resized").clip(max=200) // 10)
         features = run(*f"foveal features --model my_models:MeanColour {remote}".split()).stdout
     assert any(Path(features.split()[-1].rstrip(".")).glob("*.safetensors"))
+
+
+def test_features_are_computed_anew_for_another_tap_and_for_rebuilt_views_of_an_edited_stage():
+    edit("my_models.py", '"resized"', '"inverted"')
+    edit("my_models.py", "    columns", '    options = ("tap",)\n    columns')
+    build, folders = f"{WITH_STAGE} --set resize.size=64", Path("shards/features")
+    train = f"{TRAIN} --model my_models:MeanColour --overwrite"
+    invoke(build)
+    for tap in 1, 2, 2:
+        invoke(f"{train} --tap {tap}")
+        assert len(list(folders.iterdir())) == tap
+    edit("my_stages.py", "self.white - ", "")
+    shutil.rmtree("shards/invert")
+    invoke(build)
+    invoke(f"{train} --tap 2")
+    assert len(list(folders.iterdir())) == 3
+
+
+def test_a_run_notices_an_edit_of_a_loss_that_is_an_object():
+    def digests():
+        with as_a_new_process():
+            return own_code_digests(Settings(loss=plugins.supply("my_huber:loss")))
+
+    Path("my_huber.py").write_text("from torch import nn\nloss = nn.HuberLoss(delta=1)")
+    before = digests()
+    assert digests() == before
+    edit("my_huber.py", "delta=1", "delta=2")
+    assert digests() != before

@@ -22,7 +22,7 @@ from foveal.runtime.storage import storage
 from foveal.runtime.transfers import as_bytes, send
 from foveal.shards.cache import cache_folder
 from foveal.shards.labels import Rows
-from foveal.shards.recipe import digest
+from foveal.shards.recipe import CLASS, digest
 from foveal.shards.store import Store
 from foveal.train.data.augmentation import ORIGINAL, Variant
 from foveal.train.data.loader import FeatureArray, Loader
@@ -159,14 +159,23 @@ def shared_folder(model: Model, store: Store) -> Path:
             checksum = crc32(as_bytes(tensor), checksum)
     recipe = store.manifest.recipe
     views = [recipe.digests[recipe.writer_of(view)] for view in views_of(model.columns)]
+    views += _own_views_checksums(store, views_of(model.columns))
     name = type(model).__name__.lower()
     code = plugins.code_digests(type(model))  # A user may edit their own `encode`.
-    if code and "backbone" in model.options and isinstance(model.backbone, str):
-        code.append(model.backbone)  # It may choose between encoders that have no weights.
+    if code:  # An option may change their features and no weights.
+        code += model.encoder_options
     key = f"{name}-{digest([model.features_version, checksum, model.columns, views, *code])[:16]}"
     if (local := storage(store.folder).local) and os.access(local, os.W_OK):
         return inside(local, f"{STORE_FOLDER}/{key}")
     return cache_folder() / STORE_FOLDER / key
+
+
+def _own_views_checksums(store: Store, views: list[str]) -> list[str]:
+    """The checksums of the tars of a user's stages, since an edit leaves the recipe as it was."""
+    stages = store.manifest.recipe.parameters_for(views).items()
+    own = [stage for stage, parameters in stages if CLASS in parameters]
+    receipts = (shard.receipt(stage) for stage in own for shard in store.shards)
+    return [str(receipt.checksum) for receipt in receipts if receipt]
 
 
 def with_shared_features(source: Loader, store: Store, rows: Rows) -> Loader:

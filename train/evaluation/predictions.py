@@ -175,7 +175,8 @@ class Predictor:
         """The checkpoint's model. Another fold or seed of the last one only replaces weights."""
         card, weights = checkpoint.card, checkpoint.weights
         settings = replace(card.settings, seed=0, fold=None, threshold=None)
-        kind = settings, card.pretrained, {name: tensor.shape for name, tensor in weights.items()}
+        shapes = {name: tensor.shape for name, tensor in weights.items()}
+        kind = settings, card.pretrained, card.own_code, shapes
         if self._loaded and self._loaded[0] == kind:
             model = self._loaded[1]
             if weights.keys() <= (state := model.state_dict()).keys():

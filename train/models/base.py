@@ -73,6 +73,8 @@ class Model(nn.Module, ABC):
         self.backbone = self.backbone_for(settings)
         self.columns = self.columns_for(settings)
         self.input_size = settings.input_size
+        chosen = {"backbone": self.backbone, "tap": str(settings.tap)}
+        self.encoder_options = [value for name, value in chosen.items() if name in self.options]
 
     @classmethod
     def resolve(cls, settings: Settings) -> Settings:

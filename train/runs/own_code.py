@@ -2,7 +2,9 @@
 
 import ast
 import inspect
+import sys
 from pathlib import Path
+from types import ModuleType
 
 from foveal.runtime import plugins
 from foveal.shards.recipe import digest
@@ -13,12 +15,21 @@ from foveal.train.settings import Settings
 
 def own_code_digests(settings: Settings) -> dict[str, str]:
     """The digest of the run's model and of its loss, by name, if they are the user's."""
-    own: dict[str, object] = {}
+    own = {}
     if settings.model not in MODELS:
-        own[settings.model] = get_model(settings.model)
+        own[settings.model] = code_digest(get_model(settings.model))
     if settings.loss and settings.loss not in LOSSES:
-        own[settings.loss] = plugins.find("loss", settings.loss, None)
-    return {name: code_digest(definition) for name, definition in own.items()}
+        own[settings.loss] = _loss_digest(settings.loss)
+    return own
+
+
+def _loss_digest(name: str) -> str:
+    loss = plugins.find("loss", name, None)
+    if getattr(loss, "__qualname__", "").isidentifier():
+        return code_digest(loss)
+    # A lambda, a closure, a partial or an nn.Module is known only by what it is assigned to.
+    module, _, variable = plugins.entry_points("loss").get(name, name).partition(":")
+    return _digest_in(sys.modules[module], variable)
 
 
 def code_digest(definition: object) -> str:
@@ -26,10 +37,14 @@ def code_digest(definition: object) -> str:
 
     Comments, layout and the rest of the file do not count, so a user can add another model to it.
     """
-    file = Path(getattr(inspect.getmodule(definition), "__file__", None) or "")
+    return _digest_in(inspect.getmodule(definition), getattr(definition, "__name__", ""))
+
+
+def _digest_in(module: ModuleType | None, name: str) -> str:
+    file = Path(getattr(module, "__file__", None) or "")
     has_source = file.suffix == ".py" and file.is_file()
     statements = ast.parse(file.read_bytes()).body if has_source else []
-    needed, used = {getattr(definition, "__name__", "")}, list[ast.stmt]()
+    needed, used = {name}, list[ast.stmt]()
     while more := [s for s in statements if s not in used and _defined_by(s) & needed]:
         used += more
         needed.update(*map(_names_in, more))
