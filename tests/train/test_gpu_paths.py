@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from foveal.runtime.devices import CPU, runs_triton
+from foveal.runtime.devices import BACKENDS, CPU, runs_triton
 from foveal.runtime.errors import FovealError
 from foveal.train.data import loader as loading
 from foveal.train.data.loader import Loader
@@ -29,6 +29,7 @@ from foveal.train.runs.launch import train
 from foveal.train.runs.state import TrainState
 from foveal.train.settings import Settings
 from tests.samples import DEVICES, GPU, gap, needs_gpu, run_in_tritons_interpreter
+from tests.train.toy import Toy
 
 
 def check_activation(device=CPU, dtype=torch.float32):
@@ -177,3 +178,23 @@ def test_small_shared_memory_a_short_job_or_a_dask_worker_leaves_loading_to_thre
 def test_an_inference_batch_fits_the_gpu_and_the_input(monkeypatch, gigabytes, side, expected):
     monkeypatch.setattr(loading, "gpu_memory", lambda _: gigabytes * 10**9)
     assert loading.inference_batch_size(GPU, side) == expected
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_users_model_is_recorded_as_a_graph_only_if_it_says_so(monkeypatch, frozen):
+    monkeypatch.setitem(BACKENDS, "cpu", BACKENDS["cuda"])
+    monkeypatch.setattr("foveal.train.engine.train_step.gpu_memory", lambda _: 80 * 10**9)
+    phase = PhasePlan("all", 1, "sgd", lr=0.1, weight_decay=0, frozen=frozen, anneals=False)
+
+    def is_recorded(model, name):
+        settings = Settings(name, loss="emd")
+        step = TrainStep(model, losses.emd, phase, settings, batch_size=4, state=None)
+        return step._graph_step is not None
+
+    own = Toy(Settings(), 2)
+    assert not is_recorded(own, "toy:Toy")
+    own.can_replay = True
+    assert is_recorded(own, "toy:Toy")
+    for name in "ffven", "single-column":
+        with torch.device("meta"):
+            assert get_model(name)(Settings(name), 2).can_replay

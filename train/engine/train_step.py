@@ -12,6 +12,7 @@ from foveal.train.engine import distributed
 from foveal.train.engine.cuda_graph import CudaGraphStep
 from foveal.train.engine.losses import LOSSES, Loss
 from foveal.train.engine.phases import PhasePlan
+from foveal.train.models import MODELS
 from foveal.train.models.base import Model
 from foveal.train.settings import Settings
 
@@ -76,8 +77,7 @@ class TrainStep:
         device = trained[0].device
         lr = torch.tensor(phase.lr, device=device)  # A tensor, so that a CUDA graph sees it change.
         options: dict[str, Any] = {"lr": lr, "weight_decay": phase.weight_decay, "fused": True}
-        # A user's own loss may read values in Python, or be misled by the graph's padding.
-        use_graph = settings.loss in LOSSES and _can_use_cuda_graph(model, phase, device)
+        use_graph = _can_use_cuda_graph(model, settings, phase, device)
         self._graph_step = CudaGraphStep(batch_size) if use_graph else None
         self._optimizer: torch.optim.Optimizer
         if phase.optimizer == "sgd":
@@ -118,7 +118,12 @@ class TrainStep:
         return self._optimizer.state_dict()
 
 
-def _can_use_cuda_graph(model: Model, phase: PhasePlan, device: torch.device) -> bool:
+def _can_use_cuda_graph(
+    model: Model, settings: Settings, phase: PhasePlan, device: torch.device
+) -> bool:
     if not backend_of(device).has_graphs or distributed.is_distributed():
+        return False
+    # A user's own code may copy values to or from the host, or be misled by the graph's padding.
+    if settings.loss not in LOSSES or not (settings.model in MODELS or model.can_replay):
         return False
     return phase.frozen or (model.can_replay and gpu_memory(device) >= MIN_GRAPH_GPU_BYTES)

@@ -62,7 +62,7 @@ class Model(nn.Module, ABC):
     options: ClassVar[tuple[str, ...]] = ()  # Among backbone, tap, views and fine_tune.
     is_classifier: ClassVar[bool] = False
     parents: ClassVar[tuple[str, ...]] = ()  # Models that are trained first, to start from.
-    can_replay = True  # `encode` never waits for the GPU, so a CUDA graph can hold it.
+    can_replay = False  # Whether a CUDA graph can hold a step, and pad its batch with zeros.
     features_version: ClassVar[int] = 1  # Raise it when `encode` changes, to drop cached features.
     backbone_is_pretrained = False  # And unchanged, so that other runs can share its features.
 

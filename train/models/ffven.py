@@ -28,6 +28,7 @@ class Vgg16(Model):
 
     columns: Columns = (("resized",),)
     default_backbone = "vgg16"
+    can_replay = True
 
     def __init__(self, settings: Settings, outputs: int) -> None:
         super().__init__(settings, outputs)

@@ -23,6 +23,7 @@ class SingleColumn(Model):
     default_backbone = "vgg19"
     options = ("backbone",)
     is_classifier = True
+    can_replay = True
 
     def __init__(self, settings: Settings, outputs: int) -> None:
         super().__init__(settings, outputs)
