@@ -61,6 +61,8 @@ def unused_options(phases: list[PhasePlan], settings: Settings) -> list[str]:
     """The options that the user gave, and that no phase uses."""
     phases = [phase for phase in phases if phase.optimizer != RIDGE]
     unused = [] if phases else [*PHASE_OPTIONS, "max_steps", "batch_size"]
+    if phases and all(phase.frozen for phase in phases):
+        unused += ["epochs", "lr"] if settings.head_epochs else ["lr"]
     unused += [] if any(phase.frozen for phase in phases) else ["head_epochs", "head_lr"]
     unused += [] if any(phase.optimizer == "sgd" for phase in phases) else ["momentum"]
     return [option_name(n) for n in unused if getattr(settings, n) != getattr(Settings, n)]

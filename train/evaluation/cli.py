@@ -75,12 +75,14 @@ def evaluate(
     from foveal.runtime.terminal import show_json
     from foveal.shards import open_shards
     from foveal.train.evaluation import report, statistics
-    from foveal.train.evaluation.methods import Method, results_of
+    from foveal.train.evaluation.methods import NOT_CSV_SUFFIXES, Method, results_of
     from foveal.train.evaluation.table import TableOptions
 
     store, method = open_shards(shards), Method.parse(str(run), may_have_name=False)
     if predictions:
         check_may_write(predictions, overwrite, [method.path, shards])
+        if predictions.suffix.lower() in NOT_CSV_SUFFIXES:
+            raise FovealError(f"--predictions writes CSV. Give {predictions.with_suffix('.csv')}.")
     (results,) = results_of([method], store, split, TableOptions(**options), device, keep_copies)
     if not _is_rank_zero():
         return

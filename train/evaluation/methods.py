@@ -14,10 +14,8 @@ from foveal.train.evaluation.results import Results
 from foveal.train.evaluation.table import TableOptions, read_predictions
 from foveal.train.runs.series import read_series
 
-TABLE_SUFFIXES = (
-    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet"),
-    *(".xlsx", ".xlsm", ".xls", ".ods"),
-)
+NOT_CSV_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *NOT_CSV_SUFFIXES)
 
 
 @dataclass(frozen=True)

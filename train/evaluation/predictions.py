@@ -29,7 +29,7 @@ from foveal.train.models import get_model
 from foveal.train.models.base import Model
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
-from foveal.train.runs.lookup import load_run
+from foveal.train.runs.lookup import is_unfinished, load_run
 from foveal.train.runs.recipe_check import with_decoding_of
 from foveal.train.settings import Settings
 
@@ -111,6 +111,8 @@ class Predictor:
     ) -> Predictions:
         """As the function `predict`. With `is_own`, this is known to be the run's own data."""
         checkpoint = self.load(run)
+        if is_unfinished(run):
+            warn(f"{run} is unfinished, so these figures are of its best epoch so far.")
         card, scale = checkpoint.card, self.store.manifest.scale
         task = card.task if card.task.scale == scale else None
         is_own = is_own or self.is_own_data(checkpoint)

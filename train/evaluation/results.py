@@ -91,7 +91,10 @@ def on_shared_photos(several: Sequence[Results]) -> list[Results]:
     rows = [{photo: row for row, photo in enumerate(one.labels.ids)} for one in several]
     shared = [photo for photo in rows[0] if all(photo in other for other in rows)]
     if not shared:
-        raise NoPhotos("The runs share no photo in this split. Try --split all.")
+        raise NoPhotos(
+            "The runs share no photo in this split. Train them with the same --fold or "
+            "--protocol, or with --folds, which tests on every photo."
+        )
     return [
         one.take(np.array([row_of[photo] for photo in shared]))
         for one, row_of in zip(several, rows, strict=True)

@@ -19,6 +19,7 @@ from foveal.train.engine.phases import unused_options
 from foveal.train.engine.trainer import Trainer
 from foveal.train.evaluation.metrics import TITLES, warn_of_collapse
 from foveal.train.models import MODELS
+from foveal.train.models.base import RIDGE
 from foveal.train.runs.card import Card
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.directory import (
@@ -59,7 +60,9 @@ def train(
     plan = RunPlan.create(store, settings, device, init)
     phases = plan.card.schedule[settings.model]
     if parents is None and (unused := unused_options(phases, settings)):
-        warn(f"{settings.model} ignores {' and '.join(unused)}.")
+        has_head_lr = "--lr" in unused and any(phase.optimizer != RIDGE for phase in phases)
+        advice = " Its head takes --head-lr." * has_head_lr
+        warn(f"{settings.model} ignores {' and '.join(unused)}.{advice}")
     with ExitStack() as lock:
 
         def begin() -> tuple[Path, ResumeState, Card]:

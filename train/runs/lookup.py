@@ -46,11 +46,16 @@ def is_run(path: Path) -> bool:
     return False
 
 
-def check_finished(run: Path) -> None:
-    """Refuse a run's folder if its summary says that training has not ended."""
+def is_unfinished(run: Path) -> bool:
+    """Whether this is a run's folder whose summary says that training has not ended."""
     with suppress(OSError, ValueError, LookupError, TypeError):  # best.pt works without a summary.
-        if not json.loads((run / SUMMARY).read_bytes())["progress"]["finished"]:
-            so_far = f", or give {run / BEST} for its best epoch so far" * (run / BEST).exists()
-            raise FovealError(
-                f"The run in {run} is unfinished. Repeat its command to finish it{so_far}."
-            )
+        return not json.loads((run / SUMMARY).read_bytes())["progress"]["finished"]
+    return False
+
+
+def check_finished(run: Path) -> None:
+    if is_unfinished(run):
+        so_far = f", or give {run / BEST} for its best epoch so far" * (run / BEST).exists()
+        raise FovealError(
+            f"The run in {run} is unfinished. Repeat its command to finish it{so_far}."
+        )

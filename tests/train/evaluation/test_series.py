@@ -18,6 +18,7 @@ from foveal.train.runs.launch import train
 from foveal.train.runs.launch_series import train_series
 from foveal.train.runs.lookup import load_run
 from foveal.train.settings import Settings
+from tests.own_code import edit
 from tests.samples import times
 from tests.train import toy
 from tests.train.evaluation.conftest import invoke, json_of
@@ -188,3 +189,27 @@ def test_another_version_of_one_of_foveals_stages_gets_a_warning(scenes, folds, 
     replace(checkpoint, card=card).save(tmp_path / "later.pt")
     done = invoke(scenes, "evaluate", tmp_path / "later.pt")
     assert "version 2 of the stage resize, and this is version 1" in done.stderr
+
+
+def test_an_unfinished_run_is_evaluated_with_a_warning(scenes, folds, tmp_path):
+    run = shutil.copytree(folds / "seed0-fold1of2", tmp_path / "run")
+    assert "unfinished" not in invoke(scenes, "compare", run).stderr
+    edit(run / "run.json", '"finished": true', '"finished": false')
+    assert "run is unfinished" in invoke(scenes, "compare", run).stderr
+
+
+def test_runs_with_no_test_photo_in_common_are_not_sent_to_their_training_photos(scenes, folds):
+    error = invoke(scenes, "compare", *folds.glob("seed0-*"), ok=False).stderr
+    assert "same --fold" in error and "--split all" not in error
+
+
+def test_predictions_are_not_written_as_csv_under_another_formats_name(scenes, folds, tmp_path):
+    file = tmp_path / "p.parquet"
+    assert "CSV" in invoke(scenes, "evaluate", folds, "--predictions", file, ok=False).stderr
+    assert not file.exists()
+
+
+def test_a_model_that_trains_only_its_head_warns_that_it_ignores_lr(scenes, tmp_path):
+    options = "--lr=0.1", "--epochs=2", "--head-epochs=1"
+    done = invoke(scenes, "run", "--model=colour", *options, "--out", tmp_path)
+    assert "colour ignores --epochs and --lr. Its head takes --head-lr." in done.stderr
