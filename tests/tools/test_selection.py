@@ -169,6 +169,21 @@ def test_every_column_of_bytes_becomes_a_member_and_the_rest_valid_json():
     assert dict(members()) == expected
 
 
+def test_parquet_with_view_types_is_selected():
+    image = pa.array(map(jpeg, range(3)), pa.binary_view())
+    score_all(write_parquet("a.parquet", image=image, text=pa.array("abc", pa.string_view())))
+    select("--top", "2")
+    assert read_table("best").to_pylist() == read_table("a.parquet").to_pylist()[1:]
+
+
+def test_times_with_nanoseconds_become_text():
+    time, text = pa.timestamp("ns"), "1970-01-01 00:00:00.000000001"
+    visits = pa.array([[{"at": 1}]], pa.list_(pa.struct({"at": time})))
+    score_all(write_parquet("a.parquet", image=[jpeg(0)], at=pa.array([1], time), visits=visits))
+    select("--top", "1", "--as", "tars")
+    assert json.loads(dict(members())["0.json"]) == {"at": text, "visits": [{"at": text}]}
+
+
 def test_a_selection_names_its_sources_as_the_scores_do(tmp_path, monkeypatch):
     make({"p/a.jpg": b"1", "elsewhere/x": b""})
     write_scores([("p/a.jpg", "", 1), (write_tar(Path("a.tar"), [("k.jpg", b"2")]), "k", 1)])

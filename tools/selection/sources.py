@@ -121,12 +121,16 @@ def tar_items(wanted: Wanted, scratch: Path) -> Iterator[Item]:
 
 def parquet_rows(wanted: Wanted) -> Iterator[tuple[Any, list[str], list[tuple[str, float]]]]:
     """Batches of the chosen rows, each with the columns of bytes, and its keys and scores."""
+    import pyarrow as pa
+
     with open_parquet(wanted.path) as file:
         columns = list(dict.fromkeys(image_columns(file) + binary_columns(file)))  # Images first.
         for keys, batch in keyed_batches(file):
             scores = list(map(wanted.take, keys))
             if rows := [(k, s) for k, s in zip(keys, scores, strict=True) if s is not None]:
-                yield batch.filter([score is not None for score in scores]), columns, rows
+                # Arrow's own filter cannot take columns of the types string_view and binary_view.
+                kept = [batch.slice(n, 1) for n, score in enumerate(scores) if score is not None]
+                yield pa.concat_batches(kept), columns, rows
     wanted.check_all_found()
 
 
@@ -134,8 +138,9 @@ def parquet_items(wanted: Wanted) -> Iterator[Item]:
     """A row's images and other bytes become parts, its caption `txt`, and the rest `json`."""
     for batch, columns, rows in parquet_rows(wanted):
         cells = {column: image_bytes(batch[column]) for column in columns}
-        records = batch.drop_columns(columns).to_pylist()
-        for n, ((key, score), record) in enumerate(zip(rows, records, strict=True)):
+        others = {name: batch[name] for name in batch.schema.names if name not in columns}
+        for n, (key, score) in enumerate(rows):
+            record = {name: _to_python(column[n]) for name, column in others.items()}
             parts: dict[str, bytes] = {}
             for column in columns:
                 if content := cells[column][n]:
@@ -166,6 +171,20 @@ def _part_name(column: str, content: bytes, *, is_first: bool) -> str:
     if is_first:
         return _extension(content)
     return f"{column}.{_extension(content)}" if format_of(content) else column
+
+
+def _to_python(cell: Any) -> Any:
+    """An Arrow scalar's value. A time that Python cannot hold, as with nanoseconds, is text."""
+    try:
+        return cell.as_py()
+    except (ValueError, OverflowError):
+        import pyarrow as pa
+
+        if isinstance(cell, pa.StructScalar):
+            return {name: _to_python(value) for name, value in cell.items()}
+        if isinstance(cell, pa.ListScalar):
+            return list(map(_to_python, cell.values))
+        return cell.cast(pa.string()).as_py()
 
 
 def _for_json(cell: Any) -> Any:
