@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
+from threading import Lock
 from typing import TYPE_CHECKING
 
 from foveal.pipeline.stages.base import DEFAULT_SIZE, Stage, require
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from foveal.pipeline.ops.excitation import InterestMaps
 
 LAYERS = ("layer1", "layer2", "layer3", "layer4")
+
+_building = Lock()  # Else each thread that scores a first batch would build a network of its own.
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,9 @@ class Interest(Stage):
         images = batch.views["resized"]
         # The batch's size allows for ResNet50 at the default size, so larger images go in parts.
         parts = images.chunk(math.ceil((self.side / DEFAULT_SIZE) ** 2))
-        return [torch.cat([_network(self, batch.device)(part) for part in parts])]
+        with _building:
+            network = _network(self.weights, self.layer, batch.device)
+        return [torch.cat([network(part) for part in parts])]
 
     def check_ready(self, *, use_canvas: bool) -> None:
         weights_file(self.weights)
@@ -56,10 +61,10 @@ class Interest(Stage):
 _digest = cache(weights_digest)
 
 
-@lru_cache(maxsize=1)
-def _network(stage: Interest, device: torch.device) -> InterestMaps:
+@cache  # One program may score with several layers, or on several GPUs, by turns.
+def _network(weights: str, layer: str, device: torch.device) -> InterestMaps:
     from safetensors.torch import load_file
 
     from foveal.pipeline.ops.excitation import InterestMaps
 
-    return InterestMaps(load_file(weights_file(stage.weights)), stage.layer, device)
+    return InterestMaps(load_file(weights_file(weights)), layer, device)

@@ -1,5 +1,9 @@
 """Every stage against its reference, both as a CPU runs it and as a GPU does."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
 import cv2
 import numpy as np
 import pytest
@@ -12,6 +16,7 @@ from foveal.pipeline.batch import Batch
 from foveal.pipeline.ops.adaptive_filter import adaptive_filter, spread_interest
 from foveal.pipeline.ops.excitation import Excitation, InterestMaps
 from foveal.pipeline.photo import Photo
+from foveal.pipeline.stages import interest
 from foveal.pipeline.stages.base import run_stages
 from foveal.pipeline.stages.config import Stages
 from foveal.runtime.devices import CPU
@@ -177,6 +182,22 @@ def test_the_filter_matches_its_equations_pixel_by_pixel(neighbours):
             )[:, 4, 4]
     filtered = adaptive_filter(torch.from_numpy(pixels)[None], raw, neighbours, brightness=30)[0]
     assert gap(filtered, expected.clip(0, 255)).max() < 0.51
+
+
+def test_each_network_is_built_once_whatever_the_threads_and_turns(monkeypatch):
+    built = []
+
+    def network(weights, layer, device):
+        built.append(layer)
+        time.sleep(0.02)
+        return lambda images: images
+
+    assert interest._network.cache_parameters()["maxsize"] is None
+    monkeypatch.setattr(interest, "_network", cache(network))
+    batch = Batch([], CPU, False, {"resized": torch.zeros(1, 1)})
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda layer: interest.Interest(layer)(batch), ["layer3", "layer4"] * 4))
+    assert sorted(built) == ["layer3", "layer4"]
 
 
 def test_a_constant_interest_map_changes_nothing(on_cpu):
