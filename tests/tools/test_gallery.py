@@ -82,7 +82,9 @@ def test_photos_are_ranked_with_their_groups_and_the_best_is_by_quality(photos):
 
 def test_a_large_library_shows_its_whole_range_and_says_what_it_leaves_out(photos):
     scores = np.random.default_rng(0).normal(5, 1, 10_000).round(2)
-    page = page_of([f"library/0.jpg,{score}" for score in scores], "--thumbnails=60")
+    for number in range(4, len(scores)):
+        Path(f"library/{number}.jpg").hardlink_to(f"library/{number % 4}.jpg")
+    page = page_of([f"library/{n}.jpg,{s}" for n, s in enumerate(scores)], "--thumbnails=60")
     shown = list(map(float, re.findall('class="predicted">(.*?)<', page)))
     assert len(jpegs(page)) == 60 and "shows 60 of 10,000 photos" in page
     assert shown[:15] == sorted(scores, reverse=True)[:15] and shown[-1] == scores.min()
@@ -123,7 +125,7 @@ def test_samples_come_from_the_first_tars_and_a_lost_tar_is_reported(photos, mon
 
 def test_the_command_under_a_threshold_selects_as_many_photos_as_it_says(photos):
     Path("my scores.csv").write_text(
-        "path,score\n" + "".join(f"library/{n}.jpg,{0.1 * n:.1f}\n" for n in range(4))
+        "path,score\n" + "".join(f"library/{n}.jpg,{0.1 * n:.1f}\n" for n in (0, 1, 2, 3, 3))
     )
     preview(Path("my scores.csv").absolute())
     cuts = re.findall(r"keeps <b>(\d).*?<code>(.*?)<", Path("preview.html").read_text(), re.S)

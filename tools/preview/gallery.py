@@ -66,13 +66,14 @@ def make_gallery(
     image_column: str | None = None,
 ) -> Gallery:
     """Rank these scores, and make thumbnails of at most `room` of them."""
-    scores, unscored = [], 0
+    distinct: dict[tuple[str | None, str | None], Score] = {}  # As `foveal select` counts them.
+    unscored = 0
     for row in rows:
         if row.score is None:
             unscored += 1
         else:
-            scores.append(row)
-    if not scores:
+            distinct.setdefault((row.path, row.key), row)
+    if not (scores := list(distinct.values())):
         raise FovealError(f"{file} holds no score. Give a file that `foveal score --out` wrote.")
 
     sizes = Counter(score.path for score in scores if score.key is not None)
