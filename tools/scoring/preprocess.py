@@ -146,8 +146,13 @@ def _snapshot(item: Input) -> Snapshot:
         if item.dtype != np.uint8 or item.shape[2:] not in ((), (3,), (4,)) or item.ndim < 2:
             raise TypeError(f"An array must be HxW or HxWx3 uint8, not {item.shape} {item.dtype}.")
         item = Image.fromarray(item)
-    if not isinstance(item, Image.Image):
+    if isinstance(item, str | bytes | os.PathLike):
         return os.fspath(item)
+    if not isinstance(item, Image.Image):
+        raise TypeError(
+            "A photo must be a path, a file's bytes, a Pillow image or a NumPy array, "
+            f"not {type(item).__name__}."
+        )
     try:
         return item.copy() if min(item.size) else Rejected("no pixels")
     except DECODER_ERRORS:

@@ -1,10 +1,11 @@
 """Scores photos with a trained run or a built-in model."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -29,7 +30,8 @@ from foveal.train.runs.lookup import load_run
 from foveal.train.runs.recipe_check import check_versions
 
 PIXELS_PER_CORE = 4 * 224**2  # In a CPU's batch. Larger ones only fall out of the cache.
-ONE_PHOTO = str, bytes, bytearray, memoryview, os.PathLike, Image.Image
+# An open file is refused as one photo. As an iterable, each of its lines would get an error.
+ONE_PHOTO = str, bytes, bytearray, memoryview, os.PathLike, Image.Image, io.IOBase
 
 
 class Scorer:
@@ -80,7 +82,10 @@ class Scorer:
 
     @classmethod
     def load(
-        cls, run: str | os.PathLike[str] = COMBINED, device: str = "auto", precision: str = "auto"
+        cls,
+        run: str | os.PathLike[str] = COMBINED,
+        device: str | torch.device = "auto",
+        precision: str = "auto",
     ) -> Self:
         """Load a trained run or a built-in model.
 
@@ -91,7 +96,7 @@ class Scorer:
             precision: "auto" is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.
                 "fp32" is the slower reference.
         """
-        return cls(load_run(run), find_devices(device)[0], precision)
+        return cls(load_run(run), find_devices(str(device))[0], precision)
 
     def __call__(
         self, photos: Input | Iterable[Input], keys: Iterable[str] | None = None
@@ -113,10 +118,7 @@ class Scorer:
         signatures: bool = False,
     ) -> Iterator[Score]:
         """Like calling the scorer, but yield each `Score` and hold only a few photos in memory."""
-        is_one = (
-            photos.ndim < 4 if isinstance(photos, np.ndarray) else isinstance(photos, ONE_PHOTO)
-        )
-        inputs: Any = [photos] if is_one else photos
+        inputs: Any = [photos] if _is_one_photo(photos) else photos
         batches = self._preprocessor.decode(
             inputs, self._batch_size, self._cores, signatures=signatures
         )
@@ -124,7 +126,14 @@ class Scorer:
         if keys is None:
             yield from scores
             return
-        for score, key in zip(scores, [keys] if isinstance(keys, str) else keys, strict=True):
+        ended: Any = object()
+        names = [keys] if isinstance(keys, str) else keys
+        for score, key in zip_longest(scores, names, fillvalue=ended):
+            if score is ended or key is ended:
+                raise ValueError(
+                    f"The list of keys is {'shorter' if key is ended else 'longer'} than that of "
+                    "photos. Give one for each photo, and so for each photo in a folder."
+                )
             yield replace(score, key=key)
 
     def _score(self, batch: list[Preprocessed]) -> list[Score]:
@@ -164,3 +173,9 @@ class Scorer:
                 100 * self._validation_scores.searchsorted(scores) / count
             ).tolist()
         return figures
+
+
+def _is_one_photo(photos: object) -> bool:
+    if isinstance(photos, np.ndarray):  # A table's column of paths or bytes is an array too.
+        return photos.ndim < 4 and photos.dtype.kind not in "OU"
+    return isinstance(photos, ONE_PHOTO)

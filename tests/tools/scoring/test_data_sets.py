@@ -14,6 +14,7 @@ import pyarrow.parquet
 import pytest
 from click.testing import CliRunner
 
+from foveal.runtime.devices import CPU
 from foveal.shards.codec import tar_key
 from foveal.shards.pack import pack
 from foveal.tools import Scorer
@@ -32,7 +33,7 @@ def checkpoint(trained):
 
 @pytest.fixture(scope="module")
 def scorer(trained):
-    return Scorer.load(trained("single-column"), "cpu")
+    return Scorer.load(trained("single-column"), CPU)
 
 
 @pytest.fixture
@@ -76,6 +77,15 @@ def test_a_folder_a_pattern_and_parquet_score_as_the_files_do(score, scorer):
     write_parquet("hub/earlier.parquet", score=[1.0])
     rows = rows_of(score, "hub")
     assert names(rows) == [("hub/a.parquet", key) for key in "0123"] and direct == scores(rows)
+
+
+def test_a_scorer_takes_a_tables_column_and_names_a_wrong_argument(scorer):
+    column = pyarrow.array([jpeg(0), jpeg(1)]).to_numpy(zero_copy_only=False)
+    assert scorer(column) == scorer(list(column))
+    with pytest.raises(TypeError, match=r"a file's bytes, .* not BytesIO"):
+        scorer(io.BytesIO(jpeg(0)))
+    with pytest.raises(ValueError, match="keys is longer"):
+        scorer([], keys=["a"])
 
 
 def test_a_bad_sample_has_a_row_with_its_reason(score):
