@@ -220,6 +220,14 @@ def test_keys_that_lost_their_zeros_are_found_unless_another_key_is_spelled_so()
     assert read_table("best/part-00000.parquet")["key"].to_pylist() == ["02"]
 
 
+def test_a_data_set_that_has_moved_is_found_through_a_link():
+    score_all(write_tar(Path("old/a.tar").absolute(), [("k.jpg", b"1")]))
+    Path("old").rename("new")
+    select("--top", "1", error="link their old folder")
+    Path("old").symlink_to("new")
+    select("--top", "1")
+
+
 def test_a_changed_source_is_refused_and_leaves_nothing():
     rows = img2dataset(Path("data"), 2, 2)
     last = Path(rows[-1][0])

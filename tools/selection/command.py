@@ -72,9 +72,12 @@ class _Sources:
                 newer.append(path)
                 latest = max(latest, stat.st_mtime)
         if gone:
+            advice = "Run this in the folder where `foveal score` ran"
+            if Path(gone[0]).is_absolute():  # Then the current folder is not the cause.
+                advice = "If the files have moved, link their old folder to the new one"
             raise FovealError(
                 f"Cannot find {pluralize(len(gone), 'chosen file')} ({summarize_names(gone)}). "
-                "Run this in the folder where `foveal score` ran, or score again."
+                f"{advice}, or score again."
             )
         problem = f"{summarize_names(newer)} changed after {self._scores} was written."
         if latest > written + SAME_TIME_SECONDS and not allow_changed:
