@@ -1,6 +1,7 @@
 """Tells a folder that holds a data set from one of photos, and lists the data set's files."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 
 from foveal.pipeline.listing import Listing, find_photos, list_objects, walk
@@ -26,7 +27,8 @@ def data_set_in(root: Location) -> list[str] | None:
 
     So a backup or an earlier file of scores among someone's photos adds no rows.
     """
-    listing, is_whole = _list(root)
+    unreadable: list[Location] = []
+    listing, is_whole = _list(root, unreadable.append)
     stores = tuple(prefix for prefix in listing if _is_store(prefix, listing))
     photo_tars = tuple(f"{store}{INGEST}/" for store in stores)
     files = [
@@ -39,6 +41,8 @@ def data_set_in(root: Location) -> list[str] | None:
         is_whole and sum(map(is_container, files)) > sum(map(is_photo, files))
     ):
         if found := _data_set_files(root, listing, stores):
+            if unreadable:
+                raise FovealError(f"Cannot list {unreadable[0]}. Make it readable, or move it.")
             return found
         if isinstance(root, Url):
             raise FovealError(f"There is no tar or Parquet file of images in {root}.")
@@ -47,17 +51,15 @@ def data_set_in(root: Location) -> list[str] | None:
     return None
 
 
-def _list(root: Location) -> tuple[Listing, bool]:
+def _list(root: Location, unreadable: Callable[[Location], None]) -> tuple[Listing, bool]:
     """The folder's files, and whether that is all of them."""
     if isinstance(root, Url):
         return list_objects(root.objects()), True
-    listing, photos, unreadable = {}, 0, list[Location]()
-    for prefix, names in walk(root, unreadable.append):
+    listing, photos = {}, 0
+    for prefix, names in walk(root, unreadable):
         listing[prefix] = names
         if (photos := photos + sum(map(is_photo, names))) > MOST_LOOSE_PHOTOS:
             return listing, False
-    if unreadable and not photos and any(any(map(is_tar, names)) for names in listing.values()):
-        raise FovealError(f"Cannot list {unreadable[0]}. Make it readable, or move it.")
     return listing, True
 
 

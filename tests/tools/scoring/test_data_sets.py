@@ -102,6 +102,20 @@ def test_a_bad_sample_has_a_row_with_its_reason(score):
     assert "a.tar  1  truncated or corrupt" in score("a.tar").stdout
 
 
+def test_a_data_set_with_a_folder_that_cannot_be_listed_is_refused(score, monkeypatch):
+    Path("set/closed").mkdir(parents=True)
+    write_parquet("set/a.parquet", image=[jpeg(0)])
+    scandir = os.scandir
+
+    def refusing(folder):  # File modes would not stop root.
+        if Path(folder).name == "closed":
+            raise PermissionError
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", refusing)
+    assert "Cannot list set/closed" in score("set", ok=False).stderr
+
+
 def test_a_cut_tar_stops_the_run_and_the_same_command_goes_on_from_there(score, monkeypatch):
     expected = img2dataset(Path("set"), 2, 20)
     whole = Path("set/00001.tar").read_bytes()
