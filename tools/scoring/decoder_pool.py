@@ -95,7 +95,7 @@ class DecoderPool:
         # The second try has a new process, in case something else killed the first.
         for reusable in idle, []:
             if is_own or not (decoder := self._acquire(reusable)):
-                return list(map(decoding, sources))
+                return [decoding(source) for source in sources]
             try:
                 results = decoder.decode(decoding, sources)
             except (EOFError, ConnectionError):

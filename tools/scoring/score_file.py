@@ -41,8 +41,8 @@ def read_scores(path: Path) -> Iterator[Score]:
     and distribution are not read.
     """
     if path.is_dir() or is_tar(path.name):
-        score = command("foveal", "score", path, "--out", "scores.csv")
-        raise FovealError(f"{path} is not a file of scores. Run `{score}`, and give scores.csv.")
+        words = command("foveal", "score", path, "--out", "scores.csv")
+        raise FovealError(f"{path} is not a file of scores. Run `{words}`, and give scores.csv.")
     if not path.is_file():
         raise FovealError(f"There is no file {path}. Give the file that `foveal score` wrote.")
     model = None
