@@ -1,8 +1,10 @@
 """The input of a stage, and how large it is on each device."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
+from threading import Lock
 
 import numpy as np
 import torch
@@ -19,6 +21,8 @@ GPU_BATCH_SIZE = 64
 # A batch takes at most a third of a GPU's memory, and leaves room for other workers on a large one.
 MAX_GPU_BYTES, GPU_BYTES_PER_PIXEL = 4 * 10**9, 80
 
+_gpu_lock = Lock()
+
 
 def batch_size_for(device: torch.device, working_size: int) -> int:
     """How many photos of this working size the stages take at once."""
@@ -28,6 +32,11 @@ def batch_size_for(device: torch.device, working_size: int) -> int:
     # ResNet50 takes its share however small the photos are.
     fits = memory // (GPU_BYTES_PER_PIXEL * max(800, working_size) ** 2)
     return min(GPU_BATCH_SIZE, max(1, fits))
+
+
+def gpu_lock(device: torch.device) -> AbstractContextManager[object]:
+    """Held while the stages run, since a GPU has room for one batch of each process."""
+    return _gpu_lock if backend_of(device).is_accelerator else nullcontext()
 
 
 def prefers_canvas(device: torch.device) -> bool:

@@ -6,16 +6,15 @@ point, without harm.
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import chain
-from threading import Lock
 
 import torch
 from threadpoolctl import threadpool_limits
 
-from foveal.pipeline.batch import Batch, batch_size_for, prefers_canvas
+from foveal.pipeline.batch import Batch, batch_size_for, gpu_lock, prefers_canvas
 from foveal.pipeline.decoding import BROKEN, CRASHES, Rejected
 from foveal.pipeline.encoding import encode_views
 from foveal.pipeline.executors.job import Job, lost_photo
@@ -23,7 +22,6 @@ from foveal.pipeline.executors.resources import WorkerResources
 from foveal.pipeline.photo import Photo
 from foveal.pipeline.sharding import OriginalFiles
 from foveal.pipeline.stages.base import Stage, run_stages
-from foveal.runtime.devices import backend_of
 from foveal.runtime.storage import storage
 from foveal.runtime.threads import in_batches, map_ahead
 from foveal.shards.codec import Array, Member, decode
@@ -31,9 +29,6 @@ from foveal.shards.labels import Skip
 from foveal.shards.recipe import INGEST, PHOTO
 from foveal.shards.shard import PendingTar
 from foveal.shards.signatures import signature
-
-# A worker with several threads builds several shards, and a GPU has room for one of its batches.
-_gpu_lock = Lock()
 
 
 @dataclass
@@ -166,7 +161,7 @@ def _compute(
 ) -> list[Sample]:
     """Run the stages on a batch of samples, and add the encoded views to their members."""
     batch = Batch.of([sample.photo for sample in samples if sample.photo], device)
-    with _gpu_lock if backend_of(device).is_accelerator else nullcontext():
+    with gpu_lock(device):
         for view in samples[0].views:
             batch.views[view] = batch.stack(sample.views[view] for sample in samples)
         encoded = encode_views(run_stages(stages, batch), in_torch=batch.use_canvas)

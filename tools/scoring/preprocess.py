@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from foveal.pipeline.batch import Batch, batch_size_for, prefers_canvas
+from foveal.pipeline.batch import Batch, batch_size_for, gpu_lock, prefers_canvas
 from foveal.pipeline.decoding import BROKEN, DECODER_ERRORS, Rejected
 from foveal.pipeline.listing import find_photos, walk
 from foveal.pipeline.photo import Photo
@@ -118,7 +118,8 @@ class Preprocessor:
         batch = Batch.of([item.photo for item in items if item.photo], self.device)
         if self._side:
             batch.views["resized"] = batch.stack(photo.pixels for photo in batch.photos)
-        run_stages(self._stages, batch)
+        with gpu_lock(self.device):
+            run_stages(self._stages, batch)
         return batch.views
 
     def _decode(self, decoding: Decoding, items: list[Snapshot]) -> list[Preprocessed]:
