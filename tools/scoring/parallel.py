@@ -36,12 +36,14 @@ def map_batches(
             openmp.limit(limits=1 if on_gpu else cores // threads),
             torch.accelerator.device_index(device.index if on_gpu else None),
             torch.inference_mode(),
+            torch.autocast(device.type, enabled=False),  # The host program may have turned it on.
         ):
             return function(batch)
 
     # Each is popped, so that a long stream does not keep its first photos.
-    waiting = (first.pop(0) for _ in range(len(first)))
-    yield from map_ahead(run, chain(waiting, batches), threads, threads)
+    batches = chain((first.pop(0) for _ in range(len(first))), batches)
+    # oneDNN and cuDNN keep their plans for each thread, so a new one would slow down every call.
+    yield from map(run, batches) if threads == 1 else map_ahead(run, batches, threads, threads)
 
 
 @cache

@@ -32,6 +32,15 @@ def test_batches_share_the_cores_in_order_and_leave_the_hosts_threads_alone(coun
     assert [torch.get_num_threads(), *after] == [before] * 2
 
 
+def test_a_single_batch_runs_on_the_callers_thread_without_its_autocast():
+    def state(_):
+        return threading.current_thread(), torch.is_autocast_enabled("cpu")
+
+    with torch.autocast("cpu"):
+        assert list(map_batches(state, iter([0]), CPU, 4)) == [(threading.current_thread(), False)]
+        assert torch.is_autocast_enabled("cpu")
+
+
 def test_decoders_that_resize_give_the_same_view_and_signature():
     inputs = [png(picture(0, (900, 500))), picture(1)]
 
