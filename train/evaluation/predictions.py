@@ -76,6 +76,7 @@ class Predictor:
         self.store, self._keep_copies = store, keep_copies
         self._device = distributed.rank_device(device_name)
         self._loaded: tuple[object, Model] | None = None
+        self._left_out: set[int] = set()  # Each is named once, though every fold leaves it out.
 
     def load(self, run: Path) -> Checkpoint:
         """Open a run, and refuse it if the store makes its views in another way."""
@@ -127,7 +128,7 @@ class Predictor:
         leaks = {r: n for r, n in known.items() if not is_own or data.labels.splits[r] in HELD_OUT}
         all_leaks = (copies_of_validation(data, rows) if is_own else {}) | leaks
         if leaks and not self._keep_copies and (not is_own or set(splits) <= set(HELD_OUT)):
-            rows = _without_leaks(run, rows, leaks)
+            rows = self._without_leaks(run, rows, leaks)
         if counted := [all_leaks[row] for row in rows.tolist() if row in all_leaks]:
             warn(
                 f"{run} trained or validated on copies of held-out photos, which inflates the "
@@ -150,6 +151,20 @@ class Predictor:
             trained_on=np.isin(rows, list(known)),
             leaks=list(all_leaks.values()),
         )
+
+    def _without_leaks(self, run: Path, rows: Rows, leaks: Leaks) -> Rows:
+        if len(leaks) == len(rows):
+            raise NoPhotos(
+                f"{run} trained on a copy of every photo in this split, so none is left to "
+                "evaluate. Evaluate it on other photos or, to count them anyway, add --keep-copies."
+            )
+        if not self._left_out.issuperset(leaks):
+            say(
+                f"Left {pluralize(len(leaks), 'photo')} out of the figures, as {run} trained on "
+                f"their copies: {summarize_names(list(leaks.values()), 10)}."
+            )
+        self._left_out.update(leaks)
+        return np.setdiff1d(rows, list(leaks))
 
     def _cached_probabilities(
         self, checkpoint: Checkpoint, data: RunData, rows: Rows, cache: Path | None
@@ -188,16 +203,3 @@ class Predictor:
         self._loaded = None  # Free its memory first.
         self._loaded = kind, checkpoint.model(self._device)
         return self._loaded[1]
-
-
-def _without_leaks(run: Path, rows: Rows, leaks: Leaks) -> Rows:
-    if len(leaks) == len(rows):
-        raise NoPhotos(
-            f"{run} trained on a copy of every photo in this split, so none is left to evaluate. "
-            "Evaluate it on other photos or, to count them anyway, add --keep-copies."
-        )
-    say(
-        f"Left {pluralize(len(leaks), 'photo')} out of the figures, as {run} trained on their "
-        f"copies: {summarize_names(list(leaks.values()), 10)}."
-    )
-    return np.setdiff1d(rows, list(leaks))

@@ -98,8 +98,8 @@ def _notes(result: Report) -> Iterator[str]:
         yield f"There are {TOO_FEW} whether a difference is real."
     elif verdicts:
         yield (
-            f"A difference marked{REAL_MARK} is real, and the others are {WITHIN_NOISE}. "
-            "That ignores variation between seeds."
+            f"A difference marked{REAL_MARK} has an interval that leaves out zero, and the others "
+            f"are {WITHIN_NOISE}. That ignores variation between seeds."
         )
     if any(run["repeats"] for run in runs):
         yield "A value with ± is the mean of several runs, with their standard deviation."

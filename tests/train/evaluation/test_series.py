@@ -78,7 +78,8 @@ def test_each_fold_is_a_repeat_on_another_data_set_without_its_training_photos(
     kept = json_of(store, "evaluate", folds, "--split=all", "--keep-copies")
     each = [predict(run, store, ["all"], keep_copies=True) for run in folds.glob("seed*")]
     assert (kept["n"], len(kept["repeats"])) == (20, 4) and kept["trained_on"]
-    invoke(store, "evaluate", folds, "--split=all", "--predictions", tmp_path / "p.csv")
+    written = invoke(store, "evaluate", folds, "--split=all", "--predictions", tmp_path / "p.csv")
+    assert written.stderr.count("out of the figures") == 1
     assert json_of(store, "evaluate", tmp_path / "p.csv", "--split=all")["trained_on"] == 0
     assert kept["lcc"] == pytest.approx(np.mean([one.outcomes.metrics()["lcc"] for one in each]))
 
