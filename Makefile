@@ -3,6 +3,8 @@ BIN := .venv/bin
 OASIS ?= data/oasis
 LIVE ?= data/live
 PACKAGES := runtime shards pipeline train tools
+# Two processes share the cores, so OpenMP's idle threads must sleep instead of spinning.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: install demo test quick lint builtin
 
@@ -20,10 +22,10 @@ builtin: install
 	$(BIN)/python -m foveal.tools.remake_builtin --oasis "$(OASIS)" --live "$(LIVE)"
 
 test: install
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: install
-	$(BIN)/pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 # mypy cannot follow package_dir, so it reads the packages through links under their real names.
 lint: install
