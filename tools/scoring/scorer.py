@@ -57,11 +57,11 @@ class Scorer:
         check_choice("precision", precision, PRECISIONS)
         self._arguments = checkpoint, device, precision, cores
         self.card, self.device, self.builtin = checkpoint.card, device, checkpoint.builtin
+        self.model, self._heads = checkpoint.model(device), load_heads(checkpoint).to(device)
         self._preprocessor = Preprocessor(
             self.card.recipe, self.card.views, device, keep_photos=False
         )
         check_versions(self.card.stage_versions, self._preprocessor.recipe, self.card.views)
-        self.model, self._heads = checkpoint.model(device), load_heads(checkpoint).to(device)
         is_int8 = precision == "auto" and has_fast_int8(device) and self.model.quantize()
         self._in_fp32 = is_int8 or precision == "fp32"  # Beside int8 layers, the rest is fp32.
         self._validation_scores = np.sort(checkpoint.validation_scores)
