@@ -165,13 +165,13 @@ def settings():
 Image.init()  # Pillow registers its own formats as they are first needed.
 before = settings()
 from foveal.pipeline.stages.ingest import Ingest, Rejected
-from foveal.tools.scoring.decoder_pool import DecoderPool
+from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
 
-pool = DecoderPool(Ingest())
+pool = DecoderPool()
 
 def read(path):
     try:
-        return pool.decode(str(path)).pixels.shape
+        return pool.decode(Decoding(Ingest()), str(path)).photo.pixels.shape
     except Rejected as reason:
         return reason
     finally:

@@ -98,7 +98,8 @@ def test_a_run_ranks_photo_files_and_shows_its_inputs_and_names_as_text(trained,
 
 
 def test_picking_a_threshold_dims_the_photos_that_it_drops(tmp_path):
-    picture(0, (64, 48)).save(tmp_path / "a.jpg")
-    (tmp_path / "scores.csv").write_text("path,score\na.jpg,5\na.jpg,4\na.jpg,3.9\na.jpg,1\n")
+    for name in "abcd":
+        picture(0, (64, 48)).save(tmp_path / f"{name}.jpg")
+    (tmp_path / "scores.csv").write_text("path,score\na.jpg,5\nb.jpg,4\nc.jpg,3.9\nd.jpg,1\n")
     preview(tmp_path / "scores.csv", "--out", tmp_path / "page.html")
     assert in_chromium(tmp_path, 1400, "#cut-1")["bright"] == [True, True, False, False]

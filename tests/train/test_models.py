@@ -126,7 +126,7 @@ def test_all_that_a_vit_fine_tunes_gets_a_gradient_which_other_ranks_would_wait_
         ("single-column", {"backbone": "resnet50"}, "Unknown backbone"),
         ("dinov2", {"backbone": "nothing"}, "no pretrained backbone"),
         ("dinov2", {"backbone": "resnet18.nothing"}, "no pretrained backbone"),
-        ("dinov2", {"backbone": "crossvit_9_240"}, r"^[^\n]*does not work at 224 px[^\n]*$"),
+        ("dinov2", {"backbone": "halonet26t"}, r"^[^\n]*does not work at 224 px[^\n]*$"),
         ("dinov2", {"backbone": "hf-hub:someone/else"}, "not the name of timm weights"),
     ],
 )
