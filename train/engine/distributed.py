@@ -5,6 +5,7 @@ between the devices. Everything else goes between the hosts, and so never waits 
 sent at every step or batch is a tensor, since pickling is slow.
 """
 
+import gc
 import os
 import time
 import uuid
@@ -156,6 +157,8 @@ def process_group(device_name: str) -> Iterator[None]:
     with _exit_when_any_rank_fails(store):
         yield
         barrier()  # No rank reports success while rank 0 can still fail to save.
+    # Garbage may still hold the group, whose threads would then outlive it and abort the exit.
+    gc.collect()
     dist.destroy_process_group()
 
 
