@@ -4,6 +4,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings as hypothesis_settings
 
 from foveal.pipeline.build import build_shards
@@ -18,6 +19,14 @@ hypothesis_settings.register_profile(
 )
 hypothesis_settings.load_profile("seeded")
 own_process()  # As commands and workers do. Tests of a host program start a process of their own.
+
+
+@pytest.fixture(autouse=True)
+def same_threads():
+    """A worker's code sets torch's threads, and a later run would then round its sums otherwise."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")
