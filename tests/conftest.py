@@ -22,8 +22,8 @@ own_process()  # As commands and workers do. Tests of a host program start a pro
 
 
 @pytest.fixture(autouse=True)
-def same_threads():
-    """A worker's code sets torch's threads, and a later run would then round its sums otherwise."""
+def restore_torch_threads():
+    """Worker code changes the thread count of torch, which changes how later runs round."""
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 LAYERS = ("layer1", "layer2", "layer3", "layer4")
 
-_building = Lock()  # Else each thread that scores a first batch would build a network of its own.
+_network_lock = Lock()  # Else each scoring thread would build a network of its own.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Interest(Stage):
         images = batch.views["resized"]
         # The batch's size allows for ResNet50 at the default size, so larger images go in parts.
         parts = images.chunk(math.ceil((self.side / DEFAULT_SIZE) ** 2))
-        with _building:
+        with _network_lock:
             network = _network(self.weights, self.layer, batch.device)
         return [torch.cat([network(part) for part in parts])]
 

@@ -31,7 +31,7 @@ from foveal.train.settings import Settings
 # Bare scores count as on the labels' scale if nearly all lie within its ends, give or take a share
 # of its length, and their mean is within so many standard deviations of the labels' mean.
 NEARLY_ALL, MAX_OVERSHOOT, MAX_BIAS = 0.98, 0.1, 0.5
-ROUNDING = 1e-3
+LABEL_TOLERANCE = 1e-3  # A table may have rounded its copy of a label.
 
 
 @dataclass(frozen=True)
@@ -110,11 +110,11 @@ def _check_against_labels(
     table: Table, values: Values, rows: Rows, labels: Floats, is_own: bool
 ) -> None:
     """Warn of signs that this is the wrong column, or the wrong store."""
-    if np.allclose(values.scores[rows], labels, atol=ROUNDING):
+    if np.allclose(values.scores[rows], labels, atol=LABEL_TOLERANCE):
         warn(f"The scores in {table} equal the labels. For another column, give {table}:COLUMN.")
     if is_own:
         actual = table.numbers([table.named("actual", "")])[rows, 0]
-        if not np.allclose(actual, labels, atol=ROUNDING):
+        if not np.allclose(actual, labels, atol=LABEL_TOLERANCE):
             warn(
                 f"{table} was written for other labels than the store's, which are used. "
                 "Check that --shards has the same photos, and not only the same names."
