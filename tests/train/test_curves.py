@@ -28,7 +28,10 @@ def test_phases_are_named_and_epochs_that_cannot_win_are_hollow():
 @pytest.mark.parametrize(
     ("state", "reason"),
     [
-        (state_of([("all", 0.5, 0.1, True), ("all", 0.4, 0.1, True)]), "0.500, the highest"),
+        (
+            state_of([("all", 0.5, 0.1, True), ("all", 0.4, 0.1, True)]),
+            "epoch 1, with SRCC 0.500, the highest on validation.",
+        ),
         (state_of([("all", 0.5, 0.1, True), ("all", 0.4, 0.1, True)], None), "too few validation"),
         (state_of([("a", 0.5, 0.1, True), ("b", 0.6, 0.2, True)], needs_both=True), "the loss"),
         (state_of([("all", None, None, True)], None), "no SRCC"),
