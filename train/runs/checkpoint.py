@@ -13,12 +13,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError, check_format
 from foveal.runtime.files import atomic_write, inside
 from foveal.runtime.terminal import warn
 from foveal.runtime.transfers import as_bytes
+from foveal.shards.recipe import CLASS, digest
 from foveal.shards.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES
-from foveal.train.models import model_class
+from foveal.train.models import MODELS, model_class
 from foveal.train.models.base import Model
 from foveal.train.runs.card import Card
 from foveal.train.runs.own_code import code_digest
@@ -108,6 +110,17 @@ class Checkpoint:
         for tensor in self.weights.values():
             content.update(as_bytes(tensor))
         return content.hexdigest()[:16]
+
+    def identity(self) -> str:
+        """A short hash of all that decides its scores, with the user's code as it is now."""
+        card, settings = self.card, self.card.settings
+        stages = [parameters[CLASS] for parameters in card.recipe.values() if CLASS in parameters]
+        code = [] if settings.model in MODELS else [code_digest(model_class(settings))]
+        code += [code_digest(plugins.find("stage", path, None)) for path in stages]
+        architecture = settings.model, settings.backbone, settings.tap, settings.views
+        parts = [part.digest() for part in self.parts.values()]
+        scale = str(card.task.scale)
+        return digest([self.digest(), parts, architecture, scale, card.recipe, code])[:16]
 
     def model(self, device: torch.device) -> Model:
         """Build the model with these weights, ready to predict on `device`."""
