@@ -61,6 +61,11 @@ label_options = option_group(  # Each is a field of `Source`.
     click.option("--split-column", help="The column that holds train, val or test, or none."),
     click.option("--split-codes", help="What its codes mean, such as 0=train,1=val,2=test."),
     click.option(
+        "--val-share",
+        metavar="SHARE",
+        help="Where the labels give no validation photos, draw this share of train, such as 10%.",
+    ),
+    click.option(
         "--decimal", metavar="point|comma", help="The decimal mark, if 1,234 is ambiguous."
     ),
     click.option("--encoding", help="The table's encoding, if it is not UTF-8."),

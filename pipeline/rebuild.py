@@ -20,6 +20,7 @@ from foveal.shards.store import LABELS_NAME, Store
 LABEL_OPTIONS = [field.name for field in fields(Source) if field.type == str | None]
 # With a new table, the user must give these again: to reuse or drop them could misread it silently.
 MUST_BE_REPEATED = ("direction", "rater")
+OUTLIVE_A_TABLE = ("scale", "val_share")
 LABEL_COLUMNS = {"label_column", "rater_column"}
 UNKNOWN_FOLDER = "?/"  # Stands in for a path that may be private.
 
@@ -128,7 +129,7 @@ def _fill_options(source: Source, earlier: LabelSource) -> tuple[Source, bool]:
                 f"The store was built from another table, with {option} {reused[required[0]]}. "
                 f"Give {option} for this one, or {option} '' for none."
             )
-        reused = {name: value for name, value in reused.items() if name == "scale"}
+        reused = {name: value for name, value in reused.items() if name in OUTLIVE_A_TABLE}
     if source.test_list:
         reused.pop("split_column", None)
     words = [f"{_flag(name)}={value}" for name, value in reused.items()]

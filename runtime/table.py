@@ -159,6 +159,9 @@ def read_table(
             table_formats.check_size(path, cells=len(flat))
     names = [name or f"column {n}" for n, name in enumerate(header or [""] * width, 1)]
     grid = np.fromiter(flat, object, len(flat)).reshape(len(lines), width)
+    # A spreadsheet saves the empty columns that were once in use.
+    while header and not header[len(names) - 1] and not "".join(grid[:, -1]).strip():
+        names, grid = names[:-1], grid[:, :-1]
     return Table([path], names, bool(header), separator, grid, np.outer(lines, (0, 1)), decimal)
 
 

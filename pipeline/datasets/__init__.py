@@ -5,6 +5,7 @@ from dataclasses import replace
 from foveal.pipeline.datasets.benchmarks import read_ava, read_photonet
 from foveal.pipeline.datasets.dataset import Dataset, Source
 from foveal.pipeline.datasets.folder import read_folder
+from foveal.pipeline.datasets.splits import draw_validation
 from foveal.pipeline.listing import find_photos, list_files
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.text import pluralize
@@ -33,6 +34,9 @@ def read_dataset(source: Source) -> Dataset:
     except OSError as error:
         problem = f"Cannot read {error.filename or root}: {error.strerror}."
         raise FovealError(f"{problem} Check the path and its permissions.") from None
+    if source.val_share:
+        dataset = draw_validation(dataset, source.val_share)
+        dataset.notes.append(f"Drew {source.val_share} of the training photos for validation.")
     tables = {table.name for table in dataset.tables}
     others = [f for f in set(files).difference(photos) if f.split("/")[-1] not in tables]
     if others := [file for file in others if not file.lower().endswith(".xmp")]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from foveal.pipeline.datasets.dataset import Dataset, Source
 from foveal.pipeline.datasets.rows import MEAN, LabelRows
-from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL
+from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL, draw_validation
 from foveal.pipeline.datasets.table import LabelTable, read_tables
 from foveal.pipeline.listing import Listing, find_file, find_labels, photos_by_stem
 from foveal.runtime.datasets import AVA_RATINGS, PHOTONET_PROPORTIONS
@@ -16,7 +16,6 @@ from foveal.runtime.storage import Location, storage
 from foveal.runtime.table_formats import read_text
 from foveal.runtime.text import summarize_names
 from foveal.shards.labels import Scale
-from foveal.shards.splits import hash_splits
 
 BARE_HEADERS = {
     (10, 15): "index image c1 c2 c3 c4 c5 c6 c7 c8 c9 c10 tag_1 tag_2 challenge",
@@ -25,7 +24,6 @@ BARE_HEADERS = {
 }
 TEST_LIST = "generic_test.jpgl"
 TEST_SHARE, VAL_SHARE = 0.078, 0.05  # Validation's share is of the photos that are not for testing.
-VAL_PROPORTIONS = (1 - VAL_SHARE, VAL_SHARE, 0)
 AVA_PROPORTIONS = ((1 - TEST_SHARE) * (1 - VAL_SHARE), (1 - TEST_SHARE) * VAL_SHARE, TEST_SHARE)
 AVA_SCALE, PHOTONET_SCALE = Scale("votes", AVA_RATINGS), Scale("votes", AVA_RATINGS[:7])
 
@@ -59,10 +57,8 @@ def read_ava(source: Source, listing: Listing, photos: list[str]) -> Dataset:
     if any(dataset.proportions):
         advice = "To compare with published results, give it with --test-list."
         dataset.notes.insert(0, f"Found no {TEST_LIST}, so a hash splits the photos. {advice}")
-    elif "val" not in labels.splits:
-        drawn = zip(labels.splits, hash_splits(labels.ids, VAL_PROPORTIONS), strict=True)
-        labels.splits[:] = [old if old == "test" else new for old, new in drawn]
-        dataset = replace(dataset, proportions=VAL_PROPORTIONS)
+    elif "val" not in labels.splits and not source.val_share:
+        dataset = draw_validation(dataset, str(VAL_SHARE))
     return replace(dataset, test_ids=sorted(test_ids))
 
 

@@ -27,6 +27,7 @@ class Source:
     zero: str | None = None
     split_column: str | None = None
     split_codes: str | None = None
+    val_share: str | None = None
     encoding: str | None = None
     test_list: Location | None = None
     stars: bool = False  # With no table, read the stars in the photos and their sidecars.

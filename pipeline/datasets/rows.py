@@ -111,13 +111,20 @@ class LabelRows:
         """Keep each photo's first row. Without `splits`, use the table's, or else a hash."""
         if splits is None and (given := given_splits(self.table)):
             (splits, protocol), proportions = given, (0, 0, 0)
-            if (absent := [s for s in SPLITS if s not in splits]) and self.source.dataset != "ava":
-                self.notes.append(f"The labels put no photo in {' or '.join(absent)}.")
+            present = {*splits, "val"} if self.source.val_share else set(splits)
+            if (absent := [s for s in SPLITS if s not in present]) and self.source.dataset != "ava":
+                advice = " To draw val from train, give --val-share 10%." * ("val" in absent)
+                self.notes.append(f"The labels put no photo in {' or '.join(absent)}.{advice}")
         splits, firsts = splits or hash_splits(self.ids, proportions), self.first_rows()
         repeated = firsts != np.arange(len(firsts))
         if clashes := [int(n) for n in np.flatnonzero(repeated) if splits[n] != splits[firsts[n]]]:
-            place = self.table.place(clashes[0])
-            raise FovealError(f"{place} gives its photo a second split. Keep only one.")
+            row, names = clashes[0], list(dict.fromkeys(self.ids[n] for n in clashes))
+            raise FovealError(
+                f"The labels give a second split to {pluralize(len(names), 'photo')}: "
+                f"{summarize_names(names, 5)}. The first is in {splits[firsts[row]]} "
+                f"({self.table.place(firsts[row])}) and in {splits[row]} "
+                f"({self.table.place(row)}). Keep each photo in one split."
+            )
         self.skip(repeated, "repeated id")
         splits = list(compress(splits, (~repeated).tolist()))
         self._keep_stored_photos()

@@ -1,10 +1,13 @@
 """Reads the splits that a table gives, in a column or in the names of its files."""
 
 import re
+from dataclasses import replace
 
+from foveal.pipeline.datasets.dataset import Dataset
 from foveal.pipeline.datasets.table import LabelTable
-from foveal.runtime.cells import plain
+from foveal.runtime.cells import plain, to_number
 from foveal.runtime.errors import FovealError
+from foveal.shards.splits import hash_splits
 
 WORDS = dict.fromkeys(("train", "training", "trn"), "train")
 WORDS |= dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val")
@@ -42,3 +45,19 @@ def _splits_by_file(table: LabelTable) -> tuple[list[str], str] | None:
     if unclear := [path for path, words in zip(table.paths, named, strict=True) if len(words) != 1]:
         raise FovealError(f"Which split is {unclear[0]}? Put train, val or test in its name.")
     return [min(named[index]) for index in table.origins[:, 0]], "the label files' names"
+
+
+def draw_validation(dataset: Dataset, share: str) -> Dataset:
+    """Move a share of the training photos, such as `10%` or `0.1`, to a validation split."""
+    part = (to_number(share, "point") or 0) / (100 if "%" in share else 1)
+    if not 0 < part < 1:
+        raise FovealError(f"--val-share {share!r} is not a share. Write it like 10% or 0.1.")
+    labels, proportions = dataset.labels, (1 - part, part, 0)
+    if any(dataset.proportions) or "val" in labels.splits:
+        raise FovealError(
+            f"The splits ({dataset.protocol}) already have validation photos. "
+            "Leave out --val-share or, if the store has it, give --val-share ''."
+        )
+    drawn = zip(labels.splits, hash_splits(labels.ids, proportions), strict=True)
+    splits = [old if old == "test" else new for old, new in drawn]
+    return replace(dataset, labels=replace(labels, splits=splits), proportions=proportions)

@@ -10,6 +10,7 @@ from foveal.pipeline.datasets.dataset import Source
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location
 from foveal.runtime.table import NotLabels, Table, read_table
+from foveal.runtime.text import summarize_names
 
 OUTPUT_HEADINGS = (
     {"path", "score", "spread", "percentile"},  # foveal score
@@ -32,7 +33,8 @@ def read_tables(paths: Sequence[Location], source: Source) -> LabelTable:
     for index, part in enumerate((_read_table(path, source) for path in paths[1:]), 1):
         old, new = np.char.lower(whole.header), np.char.lower(part.header)
         if sorted(old) != sorted(new):
-            raise FovealError(f"Give {paths[0]} and {part} the same columns.")
+            odd = summarize_names(sorted(map(str, np.setxor1d(old, new))) or part.header)
+            raise FovealError(f"Give {paths[0]} and {part} the same columns. They differ in {odd}.")
         order = new.argsort(kind="stable")[old.argsort(kind="stable").argsort()]
         origins = np.vstack([whole.origins, np.add(part.origins, (index, 0))])
         whole = replace(whole, grid=np.vstack([whole.grid, part.grid[:, order]]), origins=origins)

@@ -197,12 +197,31 @@ def test_several_files_give_their_splits(root):
     assert [skip.file for skip in dataset.skipped] == ["valid.csv, line 3"]
     assert [path.name for path in dataset.tables] == ["my_train.csv", "valid.csv"]
     assert read_files(may=train, contest=other).proportions == (80, 10, 10)
-    with pytest.raises(FovealError, match=r"test\.csv, line 2 gives its photo a second split"):
+    clash = r"second split to 2 photos: a\.jpg, b\.jpg\..*in train .*train\.csv.*test\.csv, line 2"
+    with pytest.raises(FovealError, match=clash):
         read_files(train=train, test=train)
     with pytest.raises(FovealError, match=r"more\.csv"):
         read_files(train=train, more=other)
-    with pytest.raises(FovealError, match="same columns"):
+    with pytest.raises(FovealError, match=r"same columns.*mos, score"):
         read_files(train=train, test=table("mos", 1))
+
+
+def test_validation_is_drawn_from_a_training_file_with_empty_columns(tmp_path):
+    touch(tmp_path, *(names := [f"s ({n}).jpg" for n in range(300)]))
+    rows = [f"{name},{n / 300}" for n, name in enumerate(names)]
+    paths = [tmp_path / f"{split} (Images and MOS).csv" for split in ("Train", "Test")]
+    paths[0].write_text(",,\n".join(["Image Name,MOS", *rows[:250], ""]))
+    paths[1].write_text("\n".join(["Image Name,MOS", *rows[250:]]))
+    given = read_dataset(Source("folder", tmp_path, paths))
+    assert "val" not in given.labels.splits and "--val-share" in given.notes[-1]
+    for share in "20%", "0.2":
+        splits = read_dataset(Source("folder", tmp_path, paths, val_share=share)).labels.splits
+        assert splits[250:] == ["test"] * splits.count("test")
+        assert splits.count("val") == pytest.approx(50, abs=15)
+    with pytest.raises(FovealError, match="not a share"):
+        read_dataset(Source("folder", tmp_path, paths, val_share="20"))
+    with pytest.raises(FovealError, match="already have validation"):
+        read_dataset(Source("folder", tmp_path, paths[:1], val_share="20%"))
 
 
 def test_parquet_and_json_lines_with_ids_saved_as_floats(tmp_path):
