@@ -20,6 +20,12 @@ class Score:
         model: The name of the built-in model that scored, or None for a run.
         key: The sample's key in a tar or a table, or the one that the caller gave.
         group: A name that copies, raw-and-JPEG pairs and bursts share, in `foveal score`.
+        width: Of the original in pixels, once it is upright.
+        height: Likewise.
+        fingerprint: Letters that change with the picture in the file, and not with its name or
+            rating. None for an image that was already decoded.
+        model_id: Letters that change with the model's weights, settings and code.
+        image_column: The Parquet column that was scored, if `--image-column` named it.
         signature: The perceptual hash that finds copies, if it was asked for.
     """
 
@@ -35,6 +41,11 @@ class Score:
     key: str | None = None
     group: str | None = None
     signature: bytes | None = field(default=None, repr=False)
+    width: int | None = None
+    height: int | None = None
+    fingerprint: str | None = None
+    model_id: str | None = None
+    image_column: str | None = None
 
     @property
     def group_number(self) -> str | None:

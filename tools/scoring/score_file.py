@@ -20,8 +20,8 @@ from foveal.runtime.text import command, unescape_formula
 from foveal.tools.containers import is_tar
 from foveal.tools.scoring.score import Score
 
-NUMBERS = ("score", "beauty", "quality")
-TEXTS = ("path", "key", "error", "model", "group")
+NUMBERS = ("score", "beauty", "quality", "width", "height")
+TEXTS = ("path", "key", "error", "model", "group", "fingerprint", "model_id", "image_column")
 NO_SCORE = "no score"
 SUMMARY_ROWS = ("total", "grand total", "sum", "average", "mean")
 SHARE = re.compile(r"p_(-?[\d.]+|low|high|bad|good)")
@@ -208,14 +208,15 @@ def _table_records(
 
 
 def _to_score(record: dict[str, Any]) -> Score:
-    texts = (None if (cell := record.get(name)) in (None, "") else str(cell) for name in TEXTS)
-    path, key, error, model, group = texts
-    if path is None or "\0" in path:
+    fields: dict[str, Any] = {n: str(c) for n in TEXTS if (c := record.get(n)) not in (None, "")}
+    if "\0" in (path := fields.get("path", "\0")):
         raise ValueError("it has no `path`")
-    score, beauty, quality = map(_number, map(record.get, NUMBERS))
+    error = fields.pop("error", NO_SCORE)
+    score, beauty, quality, *size = map(_number, map(record.get, NUMBERS))
     if score is None:
-        return Score(path, error=error or NO_SCORE, model=model, key=key)
-    return Score(path, score, beauty=beauty, quality=quality, model=model, key=key, group=group)
+        return Score(path, error=error, model=fields.get("model"), key=fields.get("key"))
+    width, height = (int(side) if side else None for side in size)
+    return Score(score=score, beauty=beauty, quality=quality, width=width, height=height, **fields)
 
 
 def _number(cell: Any) -> float | None:

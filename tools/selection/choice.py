@@ -11,6 +11,7 @@ from pathlib import Path
 
 from foveal.runtime.errors import FovealError
 from foveal.tools.scoring.groups import merit
+from foveal.tools.scoring.score import Score
 from foveal.tools.scoring.score_file import read_scores
 
 SAME_SCORE = 0.01  # Two devices agree on a photo at least this well.
@@ -18,7 +19,8 @@ SAME_SCORE = 0.01  # Two devices agree on a photo at least this well.
 DISTINCT = """
     CREATE TABLE distinct_rows AS
     SELECT min(rowid) AS row, path, key, min(score) AS score, max(score) - min(score) AS gap,
-           max(merit) AS merit, coalesce(min(group_id), min(rowid)) AS group_id
+           max(merit) AS merit, coalesce(min(group_id), min(rowid)) AS group_id,
+           max(fingerprint) AS fingerprint, max(image_column) AS image_column
     FROM rows GROUP BY path, key
 """
 PASSING = "SELECT * FROM distinct_rows WHERE score >= :lowest"
@@ -48,8 +50,10 @@ class Choice:
     def __init__(self, db: sqlite3.Connection, scores: Path, rule: Rule) -> None:
         self._db, self._scores = db, scores
         self.unscored = 0
-        db.execute("CREATE TABLE rows (path, key, score, merit, group_id)")
-        db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?)", self._rows())
+        db.execute(
+            "CREATE TABLE rows (path, key, score, merit, group_id, fingerprint, image_column)"
+        )
+        db.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", self._rows())
         db.execute(DISTINCT)
         self.scored, highest = db.execute(
             "SELECT count(), max(score) FROM distinct_rows"
@@ -61,7 +65,7 @@ class Choice:
             total = db.execute(groups).fetchone()[0] if rule.best_of_group else self.scored
             top = math.ceil(top * total)
         db.execute(
-            f"CREATE TABLE chosen AS SELECT path, key, score "
+            f"CREATE TABLE chosen AS SELECT path, key, score, fingerprint, image_column "
             f"FROM ({BEST_OF_GROUP if rule.best_of_group else PASSING}) "
             "ORDER BY score DESC, row LIMIT :top",
             {"lowest": -math.inf if rule.min_score is None else rule.min_score, "top": top or -1},
@@ -74,13 +78,27 @@ class Choice:
         for path, group in groupby(rows, lambda row: row[0]):
             yield os.fsdecode(path), {key and os.fsdecode(key): score for _, key, score in group}
 
+    def rows(self) -> Iterator[Score]:
+        """The chosen rows, in the order of their paths."""
+        for path, key, score, mark, column in self._db.execute(
+            "SELECT * FROM chosen ORDER BY path"
+        ):
+            path, key = os.fsdecode(path), key and os.fsdecode(key)
+            yield Score(path, score, key=key, fingerprint=mark, image_column=column)
+
+    def rows_by_path(self) -> Iterator[tuple[str, dict[str | None, Score]]]:
+        """Each chosen path in order, with its chosen rows by key. A photo's key is None."""
+        for path, rows in groupby(self.rows(), lambda row: str(row.path)):
+            yield path, {row.key: row for row in rows}
+
     def _rows(self) -> Iterator[tuple[object, ...]]:
         for score in read_scores(self._scores):
             if score.error:
                 self.unscored += 1
             else:
                 path, key = os.fsencode(str(score.path)), score.key and os.fsencode(score.key)
-                yield path, key, score.score, merit(score)[0], score.group
+                content = score.fingerprint, score.image_column
+                yield path, key, score.score, merit(score)[0], score.group, *content
 
     def _check(self, rule: Rule, highest: float | None) -> None:
         if highest is None:

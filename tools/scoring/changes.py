@@ -1,0 +1,70 @@
+"""Checks that the photos which a file of scores names are still those that were scored."""
+
+import io
+import os
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from foveal.pipeline.decoding.fingerprint import fingerprint
+from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import warn
+from foveal.runtime.text import summarize_names
+from foveal.runtime.threads import core_count, in_batches, map_ahead
+from foveal.tools.scoring.score import Score
+from foveal.tools.scoring.score_file import ScoredFiles
+
+SAME_TIME_SECONDS = 2  # Some file systems round times by this much.
+ROWS_PER_TASK = 16
+
+
+class Changes:
+    """Compares rows with their photos: by fingerprint or, for a row with none, by the file's time.
+
+    A file that is gone does not count as changed. With `allow`, a change is only warned of.
+    """
+
+    def __init__(self, scores: Path, allow: bool = False) -> None:
+        self._scores, self.allow = scores, allow
+        self._files, self._written = ScoredFiles(scores), scores.stat().st_mtime
+
+    def check_files(self, rows: Iterable[Score]) -> None:
+        """Stop if a row's file has changed. A sample also needs `check_sample`, once it is read."""
+        self._stop(list(dict.fromkeys(str(row.path) for row in self.among(rows))))
+
+    def check_sample(self, row: Score, image: bytes) -> None:
+        """Stop if this image from a tar or a Parquet file is not the one that was scored."""
+        if self.has_changed(row, image):
+            self._stop([f"{row.key} in {row.path}"])
+
+    def among(self, rows: Iterable[Score]) -> Iterator[Score]:
+        """The rows whose files have changed, in order."""
+
+        def changed(batch: list[Score]) -> list[Score]:
+            return list(filter(self.has_changed, batch))
+
+        threads = core_count()
+        for batch in map_ahead(changed, in_batches(rows, ROWS_PER_TASK), threads, 2 * threads):
+            yield from batch
+
+    def has_changed(self, row: Score, image: bytes | None = None) -> bool:
+        """A sample with a fingerprint passes until its `image` is given."""
+        if row.fingerprint and row.key is not None:
+            return image is not None and fingerprint(io.BytesIO(image)) != row.fingerprint
+        path = self._files.resolve(str(row.path))
+        if image is not None or not os.path.isfile(path):  # noqa: PTH113 - it never raises
+            return False
+        if not row.fingerprint:
+            # A time in the future comes from a wrong clock, and tells nothing.
+            return self._written + SAME_TIME_SECONDS < Path(path).stat().st_mtime <= time.time()
+        with open(path, "rb") as file:  # noqa: PTH123 - a Path is slow to make
+            return fingerprint(file) != row.fingerprint
+
+    def _stop(self, names: list[str]) -> None:
+        problem = f"{summarize_names(names)} changed after {self._scores} was written."
+        if names and not self.allow:
+            raise FovealError(
+                f"{problem} Score again or, to keep the old scores, add --allow-changed."
+            )
+        if names:
+            warn(problem)
