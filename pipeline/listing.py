@@ -12,6 +12,8 @@ from foveal.pipeline.decoding.formats import SIGNATURE_BYTES, format_of
 from foveal.runtime.errors import FovealError
 from foveal.runtime.photo_names import COMMON_SUFFIXES, is_photo
 from foveal.runtime.storage import Location, ObjectInfo, Url, storage
+from foveal.runtime.terminal import say
+from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import map_ahead
 
 # Videos and their thumbnails that start as a photo does.
@@ -25,6 +27,14 @@ SYSTEM_FOLDER = re.compile(
     r"[#@$]recycle(\.bin)?|(?-i:RECYCLER)|Network (Recycle Bin( \d+)?|Trash Folder)|@sharebin"
     r"|[#@~]snapshots?|~snapsht|@Recently-Snapshot|@sharesnap|@GMT-[\d.-]+"
     r"|@eaDir|@__thumb|@Transcode|__MACOSX|System Volume Information|lost\+found",
+    re.IGNORECASE,
+)
+# Folders that Apple's programs, Capture One and Lightroom manage. Only their originals are photos.
+PACKAGE = r"(\.(photos?library|migrated(ap|photo)library|aplibrary|cocatalog)|/iPhoto Library)"
+LIBRARY = re.compile(rf"({PACKAGE}|\.lrlibrary)/", re.IGNORECASE)
+CACHE = re.compile(
+    rf"(({PACKAGE}|\.lrlibrary/[^/]+)/(?!originals/|masters/)[^/]+|\.lrdata|\.lrcat-data"
+    r"|/CaptureOne/(Cache|Settings\d*)|/iPod Photo Cache)/",
     re.IGNORECASE,
 )
 
@@ -58,13 +68,19 @@ def find_photos(root: Location, files: Iterable[str]) -> list[str]:
 def list_files(root: Location) -> tuple[Listing, dict[str, ObjectInfo]]:
     """The files under `root` and, in object storage, the size and ETag of each."""
     if isinstance(root, Url) and (listed := root.objects()):
-        return list_objects(listed), listed
+        return list_objects(listed, report=True), listed
     if isinstance(root, Path) and root.is_dir():
-        return dict(walk(root)), {}
+        return dict(walk(root, report=True)), {}
     raise FovealError(f"There is no folder {root}. Give the folder that holds the photos.")
 
 
-def list_objects(paths: Iterable[str]) -> Listing:
+def program_folder(path: str | Path) -> str | None:
+    """The photo program's cache that holds this file, if one does."""
+    text = f"/{path}".replace(os.sep, "/")
+    return text[1 : found.end() - 1] if (found := CACHE.search(text)) else None
+
+
+def list_objects(paths: Iterable[str], *, report: bool = False) -> Listing:
     """What `walk` would give for a folder of these files."""
     folders: Listing = defaultdict(list, {"": []})
     for path in sorted(paths):
@@ -72,20 +88,26 @@ def list_objects(paths: Iterable[str]) -> Listing:
         if "/." not in f"/{path}" and not any(map(SYSTEM_FOLDER.fullmatch, parents)):
             folders[path.removesuffix(name)].append(name)
     runs = tuple(prefix for prefix, names in folders.items() if _is_run(prefix, names))
+    caches = sorted(set(filter(None, map(program_folder, folders))))
+    if report:
+        _name_caches(caches)
+    left_out = (*runs, *(f"{cache}/" for cache in caches))
     prefixes = sorted(folders, key=lambda prefix: (prefix.count("/"), prefix.split("/")))
-    return {prefix: folders[prefix] for prefix in prefixes if not prefix.startswith(runs)}
+    return {prefix: folders[prefix] for prefix in prefixes if not prefix.startswith(left_out)}
 
 
 def walk(
-    root: Path, unreadable: Callable[[Path], None] | None = None
+    root: Path, unreadable: Callable[[Path], None] | None = None, *, report: bool = False
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each folder's prefix and file names, without hidden files and Foveal's own runs.
 
-    Links to folders are followed.
+    Photo programs' caches are left out too, and `report` names them. Links to folders are followed.
     A link that leads nowhere is listed as a file, so that whoever opens it reports it.
     A folder that cannot be listed is an error, unless `unreadable` is given: it gets the path.
     """
     visited: set[Path] = set()
+    caches = []
+    is_cache_wanted = program_folder(root.resolve() / "file")
     # Links wait until last, so that a folder with two names is listed under its own.
     folders, links = deque([""]), deque[str]()
     while folders or links:
@@ -94,6 +116,9 @@ def walk(
         if folder in visited:
             continue
         visited.add(folder)
+        if not is_cache_wanted and program_folder(folder / "file"):
+            caches.append(str(root / prefix))
+            continue
         try:
             names, subfolders = _scan(folder)
         except OSError:
@@ -107,6 +132,8 @@ def walk(
         for name in subfolders:
             is_link = os.path.islink(folder / name)  # noqa: PTH114 - it never raises
             (links if is_link else folders).append(f"{prefix}{name}/")
+    if report:
+        _name_caches(caches)
 
 
 def find_file(root: Location, listing: Listing, name: str) -> Location | None:
@@ -132,6 +159,12 @@ def photos_by_stem(photos: list[str], folder_names: tuple[str, ...]) -> dict[str
     # Of two photos with one stem, a JPEG or the like is kept over a raw file, and else the first.
     photos.sort(key=lambda photo: not photo.lower().endswith(COMMON_SUFFIXES))
     return {_stem(photo.rpartition("/")[2]): photo for photo in reversed(photos)}
+
+
+def _name_caches(folders: list[str]) -> None:
+    if folders:
+        count = pluralize(len(folders), "folder")
+        say(f"Left out {count} of photo programs' own files: {summarize_names(folders)}.")
 
 
 def _stem(file: str) -> str:

@@ -3,7 +3,7 @@ import io
 import pytest
 from PIL import Image
 
-from foveal.pipeline.listing import find_photos, list_objects, photos_by_stem, walk
+from foveal.pipeline.listing import find_photos, list_files, list_objects, photos_by_stem, walk
 
 
 def saved(form):
@@ -68,3 +68,19 @@ def test_a_stem_names_its_photo_by_content_and_a_jpeg_before_a_raw_file(tmp_path
         "1": "1",
         "2": "2.jpg",
     }
+
+
+def test_photo_programs_caches_are_left_out_and_named(tmp_path, capsys):
+    kept = ["Cache", "P.photoslibrary/originals/B", "C.cocatalog/Originals", "CaptureOne/2024"]
+    kept += ["L.lrlibrary/0a/originals"]
+    caches = ["A Previews.lrdata/0", "P.photoslibrary/resources/derivatives/masters"]
+    caches += ["C.cocatalog/Cache", "shoot/CaptureOne/Cache/Proxies", "L.lrlibrary/0a/proxies"]
+    files = [f"{folder}/a.jpg" for folder in kept + caches]
+    for file in files:
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).touch()
+    for listing in list_files(tmp_path)[0], list_objects(files, report=True):
+        assert {prefix[:-1] for prefix, names in listing.items() if names} == set(kept)
+    assert capsys.readouterr().err.count("Left out 5 folders of photo programs'") == 2
+    assert list(dict(walk(tmp_path / "P.photoslibrary"))) == ["", "originals/", "originals/B/"]
+    assert dict(walk(tmp_path / "A Previews.lrdata"))["0/"] == ["a.jpg"]
