@@ -8,8 +8,8 @@ from PIL import Image
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
+from foveal.pipeline.metadata.capture import read_capture
 from foveal.shards.signatures import signature
-from foveal.tools.scoring.capture import read_capture
 from foveal.tools.scoring.groups import find_groups
 from foveal.tools.scoring.score import Score
 from tests.samples import scenes

@@ -16,10 +16,10 @@ from string import ascii_lowercase
 import numpy as np
 from numpy.typing import NDArray
 
+from foveal.pipeline.metadata.capture import read_capture
 from foveal.runtime.photo_names import RAW_SUFFIXES
 from foveal.shards.copies import similar_pairs, threshold_among
 from foveal.shards.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES, Signatures, likeness
-from foveal.tools.scoring.capture import read_capture
 from foveal.tools.scoring.score import Score
 
 COPY_MARGIN = 0.1  # Above the threshold that keeps copies in one split.
@@ -73,7 +73,7 @@ def find_groups(scores: Iterable[Score]) -> GroupNames:
 
         def facts_of(score: Score) -> tuple[int, ...]:
             names.update(ascii((score.path, score.key)).encode())
-            signature = score.signature or FLAT_SIGNATURE
+            signature = (score.signature or FLAT_SIGNATURE)[:SIGNATURE_BYTES]
             file.write(signature)
             picture = NONE if signature == FLAT_SIGNATURE else hash(signature)
             if score.error or score.key is not None or score.path is None:

@@ -1,0 +1,1 @@
+"""What a photo's file says about it, apart from its pixels."""
