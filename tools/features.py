@@ -4,23 +4,26 @@ import uuid
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError
-from foveal.runtime.process import own_process
 from foveal.runtime.terminal import progress, silence
 from foveal.shards import open_shards
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
+from foveal.shards.store import MANIFEST_NAME
 from foveal.train.data.feature_cache import PHOTOS_PER_FILE, FeatureCache, shared_folder
 from foveal.train.data.loader import Loader
 from foveal.train.data.sampler import split_rows
 from foveal.train.models import model_class
 from foveal.train.models.inputs import input_size, views_of
 from foveal.train.settings import Settings
+
+if TYPE_CHECKING:
+    from foveal.pipeline.executors.resources import WorkerResources
 
 
 def compute_features(shards: Path, settings: Settings, device: str, scheduler: str | None) -> Path:
@@ -33,22 +36,21 @@ def compute_features(shards: Path, settings: Settings, device: str, scheduler: s
         return cache.folder
 
     # Imported here, since Dask is slow to import.
-    from foveal.pipeline.executors.dispatch import run_tasks
-    from foveal.pipeline.executors.remote import connect
+    from foveal.pipeline.executors.dispatch import run_with_retry
+    from foveal.pipeline.executors.remote import connect, remote_task
 
-    blocks = split_rows(rows, PHOTOS_PER_FILE)
-    photos, folder = digest(loader.reader.digests), cache.folder.absolute()
-    task = partial(
-        _fill_on_worker, uuid.uuid4().hex, shards.absolute(), photos, settings, device, folder
+    shards, photos = shards.absolute(), digest(loader.reader.digests)
+    fill = partial(
+        _fill_on_worker, uuid.uuid4().hex, shards, photos, settings, cache.folder.absolute()
     )
     with connect(scheduler) as client, progress("Computing features", len(rows)) as advance:
-        for number, survived, _ in run_tasks(client, [partial(task, block) for block in blocks]):
-            if not survived:
-                raise FovealError(
-                    "Workers keep dying, and may be out of memory. What was finished is kept: "
-                    "give them more, and run the same command again."
-                )
-            advance(len(blocks[number]))
+        for block, _ in run_with_retry(
+            client,
+            split_rows(rows, PHOTOS_PER_FILE),
+            lambda block: remote_task(device, [shards / MANIFEST_NAME], partial(fill, block)),
+            describe=lambda block: f"the block of photo {loader.reader.labels.ids[block[0]]}",
+        ):
+            advance(len(block))
     return cache.folder
 
 
@@ -80,7 +82,7 @@ def _worker_loader(
         folder,
     ):
         raise FovealError(
-            f"A worker sees other photos or weights, or cannot write to {shards}. Every worker "
+            f"It sees other photos or weights, or cannot write to {shards}. Every worker "
             "needs the shards at this path, on a shared file system, and the same weights."
         )
     return loader
@@ -91,13 +93,11 @@ def _fill_on_worker(
     shards: Path,
     photos: str,
     settings: Settings,
-    device: str,
     folder: Path,
     rows: Rows,
+    resources: "WorkerResources",
 ) -> None:
-    own_process()
     silence()
-    torch.set_num_threads(1)  # A worker runs a task on each of its threads.
-    FeatureCache(folder, read=False).fill(
-        _worker_loader(command_id, shards, photos, settings, device, folder), rows
-    )
+    resources.claim()
+    loader = _worker_loader(command_id, shards, photos, settings, resources.device, folder)
+    FeatureCache(folder, read=False).fill(loader, rows)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from queue import Empty, SimpleQueue
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import dask
 from dask.utils import parse_timedelta
@@ -30,6 +30,7 @@ from foveal.runtime.terminal import progress, warn
 from foveal.runtime.text import summarize_names
 
 Task = Callable[[], Any]
+Item = TypeVar("Item")
 
 TIMEOUT_SETTING = "distributed.comm.timeouts.connect"
 TIMEOUT_VARIABLE = "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"
@@ -63,24 +64,59 @@ def silence_dask() -> None:
 
 
 def run_jobs(client: Client, jobs: list[Job], task_for: Callable[[Job], Task]) -> None:
-    """Run every job. One whose workers die is retried once, without the photos that crash them."""
+    """Run every job. One whose workers die is retried without the photos that crash them."""
     with progress("Building", sum(len(job.shard.plan.ids) for job in jobs)) as advance:
+        for job, _ in run_with_retry(
+            client,
+            jobs,
+            task_for,
+            describe=lambda job: f"shard {job.shard.number}",
+            before_retry=partial(_mark_crashing_photos, client),
+        ):
+            advance(len(job.shard.plan.ids))
 
-        def run_and_yield_crashed(jobs: list[Job]) -> Iterator[Job]:
-            for number, survived, _ in run_tasks(client, map(task_for, jobs)):
-                if survived:
-                    advance(len(jobs[number].shard.plan.ids))
-                else:
-                    yield jobs[number]
 
-        # Dask also blames the shards that only waited on a dying worker, so each gets another run.
-        retries = [_mark_crashing_photos(client, job) for job in list(run_and_yield_crashed(jobs))]
-        if failed := next(run_and_yield_crashed(retries), None):
+def run_with_retry(
+    client: Client,
+    items: Iterable[Item],
+    task_for: Callable[[Item], Task],
+    describe: Callable[[Item], str],
+    before_retry: Callable[[Item], Item] = lambda item: item,
+) -> Iterator[tuple[Item, Any]]:
+    """Run a task for each item, and yield the item and its result as it ends.
+
+    Dask also blames the tasks that only waited on a dying worker. So an item whose workers die gets
+    one more run at the end, as `before_retry` returns it. If they die again, the error names it.
+    """
+    crashed = []
+    for item, outcome in _run_items(client, items, task_for):
+        if outcome.survived:
+            yield item, outcome.result
+        else:
+            crashed.append(item)
+    for item, outcome in _run_items(client, list(map(before_retry, crashed)), task_for):
+        if not outcome.survived:
             raise FovealError(
-                f"Workers keep dying on shard {failed.shard.number}, and no photo is to blame. "
-                "They may be out of memory, or have a --memory-limit under 2 GB a thread. What "
-                "was finished is kept: give them more, and run the same command again."
+                f"Workers keep dying on {describe(item)}. They may be out of memory, or have a "
+                "--memory-limit under 2 GB a thread. Give them more, and run the same command "
+                "again."
             )
+        yield item, outcome.result
+
+
+def _run_items(
+    client: Client, items: Iterable[Item], task_for: Callable[[Item], Task]
+) -> Iterator[tuple[Item, Outcome]]:
+    """Like `run_tasks`, with each outcome's item. Only the items in flight are held."""
+    running: dict[int, Item] = {}
+    numbers = count()
+
+    def start(item: Item) -> Task:
+        running[next(numbers)] = item
+        return task_for(item)
+
+    for outcome in run_tasks(client, map(start, items)):
+        yield running.pop(outcome.number), outcome
 
 
 def survives(client: Client, task: Task) -> bool:

@@ -196,3 +196,20 @@ def test_features_from_a_cluster_are_the_ones_that_training_uses(cluster, store_
     assert len(before) == 1 and times(store_copy.folder / "features") == before
     refused = run("foveal", "features", "--shards", store_copy.folder, "--model=ffven", ok=False)
     assert "never trains on a frozen" in refused.stderr
+
+
+OTHER_RELEASE = """
+import importlib.metadata
+lookup = importlib.metadata.version
+importlib.metadata.version = lambda name: "0.0.1" if name == "foveal" else lookup(name)
+"""
+
+
+def test_a_worker_with_another_foveal_computes_no_features(cluster, store_copy, tmp_path):
+    shutil.rmtree(store_copy.folder / "features", ignore_errors=True)
+    (tmp_path / "sitecustomize.py").write_text(OTHER_RELEASE)
+    cluster.add_worker(env={"PYTHONPATH": str(tmp_path)})
+    model = "--shards", store_copy.folder, "--model=siglip", "--backbone=resnet18.a1_in1k"
+    refused = run("foveal", "features", *model, "--scheduler", cluster.address, ok=False)
+    assert "It has Foveal 0.0.1" in refused.stderr
+    assert not list(store_copy.folder.glob("features/*/*"))
