@@ -11,18 +11,55 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
+from foveal.runtime.terminal import warn
+
 ROTATED_TOGETHER = 16  # Channels. More cost time, and gain little.
+TEST_TOKENS = 16
+MAX_TEST_ERROR = 0.1  # Relative to fp32. Rounding gives a few hundredths.
 
 
-def quantize(vit: VisionTransformer) -> None:
-    """Replace the large linear layers of a ViT whose activation is GELU in its tanh form."""
-    layers: list[tuple[nn.Module, str]] = [(vit.get_submodule("attn_pool"), "kv")]
+def quantize(vit: VisionTransformer) -> bool:
+    """Replace the large linear layers of a ViT whose activation is GELU in its tanh form.
+
+    The operators are private to torch, and may change. If they fail, it replaces no layer, warns
+    and returns False.
+    """
+    places: list[tuple[nn.Module, str]] = [(vit.get_submodule("attn_pool"), "kv")]
     for block in vit.blocks:
         attention, mlp = block.get_submodule("attn"), block.get_submodule("mlp")
-        layers += (attention, "qkv"), (attention, "proj"), (mlp, "fc1"), (mlp, "fc2")
-        mlp.act = nn.Identity()
-    for parent, name in layers:
-        setattr(parent, name, Int8Linear(getattr(parent, name), gelu=name == "fc1"))
+        places += (attention, "qkv"), (attention, "proj"), (mlp, "fc1"), (mlp, "fc2")
+    try:
+        layers = _convert([(getattr(parent, name), name == "fc1") for parent, name in places])
+    except Exception as error:  # noqa: BLE001  A changed operator can fail in any way.
+        reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        warn(f"Scoring more slowly, since int8 fails in torch {torch.__version__} ({reason}).")
+        return False
+    for (parent, name), layer in zip(places, layers, strict=True):
+        setattr(parent, name, layer)
+        if layer.gelu:
+            parent.act = nn.Identity()
+    return True
+
+
+@torch.no_grad()
+@torch.autocast("cpu", enabled=False)  # The host program may have turned it on.
+def _convert(linears: list[tuple[nn.Linear, bool]]) -> list["Int8Linear"]:
+    """Convert layers, each with or without GELU, and test one of each kind against fp32."""
+    layers = [Int8Linear(linear, gelu=gelu) for linear, gelu in linears]
+    # oneDNN picks a kernel for each shape and activation.
+    kinds = {
+        (linear.weight.shape, gelu): (linear, layer)
+        for (linear, gelu), layer in zip(linears, layers, strict=True)
+    }
+    generator = torch.Generator().manual_seed(0)
+    for linear, layer in kinds.values():
+        tokens = torch.randn(1, TEST_TOKENS, linear.in_features, generator=generator)
+        expected = linear(tokens)
+        if layer.gelu:
+            expected = functional.gelu(expected, approximate="tanh")
+        if not (layer(tokens) - expected).norm() <= MAX_TEST_ERROR * expected.norm():  # Or NaN.
+            raise ArithmeticError("its results are wrong")
+    return layers
 
 
 class Int8Linear(nn.Module):

@@ -139,9 +139,7 @@ class Siglip(TimmModel):
 
     def quantize(self) -> bool:
         # The loss of accuracy is known only for this network.
-        if is_measured := type(self) is Siglip and self.backbone == SIGLIP:
-            int8.quantize(self.trunk)
-        return is_measured
+        return type(self) is Siglip and self.backbone == SIGLIP and int8.quantize(self.trunk)
 
     def phases(self) -> list[Phase]:
         head = Phase("head", 1, RIDGE, lr=0, weight_decay=0)
