@@ -47,7 +47,7 @@ def main() -> None:
 @click.option(
     "--fine-tune/--no-fine-tune",
     default=None,
-    help="Whether siglip also trains its backbone.  [default: on a GPU, with 5,000 photos]",
+    help="Whether siglip also trains its backbone.  [default: no]",
 )
 @click.option("--seed", type=SEED, default=Settings.seed)
 @click.option("--seeds", callback=seed_list, help="Train once with each seed, such as 0,1,2.")

@@ -8,7 +8,7 @@ from typing import Self
 
 import torch
 
-from foveal.runtime.devices import backend_of, describe, has_fast_bfloat16
+from foveal.runtime.devices import describe, has_fast_bfloat16
 from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
@@ -38,7 +38,6 @@ from foveal.train.settings import Settings, option_name
 
 LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")
 ARCHITECTURE = ("model", "backbone", "tap", "views")
-PHOTOS_TO_FINE_TUNE, PHOTOS_TO_JUDGE = 5000, 200  # For training, and for validation.
 MIN_VALIDATION_PHOTOS = 10  # With fewer, the last epoch counts as the best.
 
 
@@ -100,7 +99,8 @@ class RunPlan:
                 f"high photos ({task.rule}). {fix}."
             )
         if "fine_tune" in model_type.options:
-            settings = replace(settings, fine_tune=_fine_tunes(settings, rows, device))
+            settings = replace(settings, fine_tune=bool(settings.fine_tune))
+            _check_enough_photos(settings, rows)
         used = rows["train"], rows["val"]
         schedule = _parents_schedules(settings, task)
         torch.manual_seed(settings.seed)
@@ -149,19 +149,15 @@ def inherit_architecture(init: Checkpoint, settings: Settings, chosen: Collectio
     return inherited
 
 
-def _fine_tunes(settings: Settings, rows: dict[str, Rows], device: torch.device) -> bool:
-    """Whether to train the backbone after a ridge head. Validation has to judge the result."""
+def _check_enough_photos(settings: Settings, rows: dict[str, Rows]) -> None:
+    """A ridge head needs photos to compare, and validation has to judge any fine-tuning."""
     if len(rows["train"]) < 2:
         raise FovealError(f"{settings.model} needs at least 2 training photos. Rate more photos.")
-    if settings.fine_tune is None:
-        has_data = len(rows["train"]) >= PHOTOS_TO_FINE_TUNE and len(rows["val"]) >= PHOTOS_TO_JUDGE
-        return has_data and backend_of(device).is_accelerator
     if settings.fine_tune and len(rows["val"]) < MIN_VALIDATION_PHOTOS:
         raise FovealError(
             f"--fine-tune needs {MIN_VALIDATION_PHOTOS} validation photos to tell whether it "
             f"helped, and there are {len(rows['val'])}. Leave it out, or rate more photos."
         )
-    return settings.fine_tune
 
 
 def _parents_schedules(settings: Settings, task: Task) -> dict[str, list[PhasePlan]]:
