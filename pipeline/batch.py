@@ -12,23 +12,23 @@ from PIL import Image
 
 from foveal.pipeline.ops.canvas import Canvas
 from foveal.pipeline.photo import Photo, to_square
-from foveal.runtime.devices import backend_of, gpu_memory
+from foveal.runtime.devices import backend_of, batch_memory
 from foveal.runtime.transfers import send, send_stacked
 from foveal.shards.codec import Array
 
 CPU_BATCH_SIZE = 8
 GPU_BATCH_SIZE = 64
-# A batch takes at most a third of a GPU's memory, and leaves room for other workers on a large one.
+# The limit holds on a large GPU too, since the batch's photos also wait in the host's memory.
 MAX_GPU_BYTES, GPU_BYTES_PER_PIXEL = 4 * 10**9, 80
 
 _gpu_lock = Lock()
 
 
-def batch_size_for(device: torch.device, working_size: int) -> int:
-    """How many photos of this working size the stages take at once."""
+def batch_size_for(device: torch.device, working_size: int, at_once: int = 1) -> int:
+    """How many photos of this working size the stages take, in each of `at_once` batches."""
     if not backend_of(device).is_accelerator:
         return CPU_BATCH_SIZE
-    memory = min(MAX_GPU_BYTES, gpu_memory(device) // 3)
+    memory = min(MAX_GPU_BYTES, batch_memory(device, at_once))
     # ResNet50 takes its share however small the photos are.
     fits = memory // (GPU_BYTES_PER_PIXEL * max(800, working_size) ** 2)
     return min(GPU_BATCH_SIZE, max(1, fits))

@@ -18,6 +18,14 @@ CPU = torch.device("cpu")
 TORCH_BUILDS = "https://pytorch.org/get-started/locally/"
 NO_KERNEL = re.compile("no kernel image|invalid device function|PTX")  # CUDA's wording.
 
+GPU_BYTES_PER_WORKER = 6 * 10**9  # The least share of a GPU that a worker gets by default.
+# The rest of a worker's share is for its CUDA context and its weights.
+BATCHES_SHARE_OF_WORKER = 2 / 3
+# Even alone on a GPU, a batch leaves room for a display, an optimizer and a training step's graph.
+BATCH_SHARE_OF_GPU = 1 / 4
+
+_workers_per_gpu = 1
+
 
 class Backend(NamedTuple):
     """What other modules need to know of a kind of device."""
@@ -116,8 +124,13 @@ def _runs_kernels(gpu: torch.device) -> bool:
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    # The second check obeys ONEDNN_MAX_CPU_ISA, but passes where bfloat16 is only emulated.
-    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    try:
+        # The second check obeys ONEDNN_MAX_CPU_ISA, but passes where bfloat16 is only emulated.
+        return (
+            torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        )
+    except AttributeError:  # Both are private, so a later torch may lack them.
+        return False
 
 
 def has_fast_int8(device: torch.device) -> bool:
@@ -147,6 +160,23 @@ def runs_triton(device: torch.device) -> bool:
 def gpu_memory(device: torch.device) -> int:
     """The GPU's total memory, in bytes."""
     return torch.cuda.get_device_properties(device).total_memory
+
+
+def workers_that_fit(device: torch.device) -> int:
+    """How many workers a GPU has memory for. It is at least one."""
+    return max(1, gpu_memory(device) // GPU_BYTES_PER_WORKER)
+
+
+def share_gpu(workers: int) -> None:
+    """Size this process's batches for a GPU that this many workers share equally."""
+    global _workers_per_gpu
+    _workers_per_gpu = workers
+
+
+def batch_memory(device: torch.device, at_once: int = 1) -> int:
+    """The bytes of a GPU that one batch may take, if a worker runs `at_once` of them together."""
+    share = BATCHES_SHARE_OF_WORKER / (_workers_per_gpu * at_once)
+    return int(gpu_memory(device) * min(share, BATCH_SHARE_OF_GPU))
 
 
 def describe(device: torch.device) -> str:

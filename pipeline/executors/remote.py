@@ -17,7 +17,7 @@ from distributed.comm import CommClosedError
 
 from foveal.pipeline.executors.dispatch import Task, run_jobs, silence_dask, survives
 from foveal.pipeline.executors.job import Job
-from foveal.pipeline.executors.resources import CPU_COUNT, Work, WorkerResources
+from foveal.pipeline.executors.resources import Work, WorkerResources, plan_remote_worker
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME, PARTIAL_SUFFIX
 from foveal.runtime.process import own_process
@@ -26,8 +26,6 @@ from foveal.runtime.terminal import say
 from foveal.runtime.text import summarize_names
 from foveal.shards.files import LocalFiles
 from foveal.shards.shard import PendingTar, Shard
-
-MAX_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -99,8 +97,6 @@ def remote_task(device: str, paths: list[Path], work: Work) -> Task:
 
 
 def _run_work(device_name: str, release: str, paths: list[str], work: Work) -> Any:
-    from foveal.runtime.devices import backend_of, find_devices
-
     worker = get_worker()
     try:
         if (installed := version("foveal")) != release:
@@ -110,10 +106,8 @@ def _run_work(device_name: str, release: str, paths: list[str], work: Work) -> A
                 f"It cannot read {summarize_names(unreadable)}. Every worker needs the command's "
                 "files at these same paths, on a shared file system."
             )
-        device = find_devices(device_name)[0]
-        spare_cores = CPU_COUNT // worker.state.nthreads if backend_of(device).is_accelerator else 1
         own_process()
-        return work(WorkerResources(str(device), min(MAX_THREADS, max(1, spare_cores))))
+        return work(plan_remote_worker(device_name, worker.state.nthreads))
     except (FovealError, OSError) as error:
         raise FovealError(f"Worker {worker.address}: {error}") from None
 

@@ -176,7 +176,7 @@ def test_small_shared_memory_a_short_job_or_a_dask_worker_leaves_loading_to_thre
     [(4, 224, 16), (4, 448, 4), (4, 2048, 1), (24, 224, 64), (80, 224, 128), (80, 448, 64)],
 )
 def test_an_inference_batch_fits_the_gpu_and_the_input(monkeypatch, gigabytes, side, expected):
-    monkeypatch.setattr(loading, "gpu_memory", lambda _: gigabytes * 10**9)
+    monkeypatch.setattr("foveal.runtime.devices.gpu_memory", lambda _: gigabytes * 10**9)
     assert loading.inference_batch_size(GPU, side) == expected
 
 

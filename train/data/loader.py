@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from foveal.runtime.devices import CPU, backend_of, gpu_memory
+from foveal.runtime.devices import CPU, backend_of, batch_memory
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress
 from foveal.runtime.threads import core_count, map_ahead
@@ -33,16 +33,14 @@ RESULTS_IN_FLIGHT = 2
 CPU_BATCH_PIXELS, MAX_CPU_BATCH, MAX_GPU_BATCH = 16 * 224**2, 16, 128
 # VGG in fp32 needs the most: three maps of 64 channels, and cuDNN's workspace.
 BYTES_PER_PIXEL = 1000
-# The rest is for weights and, during validation, the optimizer and a training step's CUDA graph.
-SHARE_OF_GPU = 1 / 4
 
 FeatureArray = NDArray[np.float32]  # A row for each photo.
 
 
-def inference_batch_size(device: torch.device, input_size: int) -> int:
-    """How many images of this side to encode at once, without gradients. It is a power of two."""
+def inference_batch_size(device: torch.device, input_size: int, at_once: int = 1) -> int:
+    """How many images to encode without gradients, in each of `at_once` batches: a power of two."""
     if backend_of(device).is_accelerator:
-        pixels, most = int(gpu_memory(device) * SHARE_OF_GPU / BYTES_PER_PIXEL), MAX_GPU_BATCH
+        pixels, most = batch_memory(device, at_once) // BYTES_PER_PIXEL, MAX_GPU_BATCH
     else:
         pixels, most = CPU_BATCH_PIXELS, MAX_CPU_BATCH
     fitting = max(1, pixels // input_size**2)
