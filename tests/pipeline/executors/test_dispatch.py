@@ -1,6 +1,7 @@
 """The retry that builds, scoring and features share. `test_faults.py` kills real workers."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from distributed import Client, KilledWorker
@@ -18,7 +19,7 @@ def client():
 
 def square(number, crashes):
     if crashes:
-        raise KilledWorker("task", None, 1)
+        raise KilledWorker("task", SimpleNamespace(address="a worker"), 1)
     return number**2
 
 
