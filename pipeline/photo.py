@@ -15,6 +15,7 @@ class Photo:
 
     pixels: NDArray[np.uint8]
     was_large: bool = False  # Only then can its pixels depend on `ingest.decode`.
+    original_size: tuple[int, int] | None = None  # The width and height, before any reduction.
     _enlarged: dict[int, NDArray[np.uint8]] = field(default_factory=dict, init=False)
 
     @cached_property

@@ -62,6 +62,11 @@ def coded_spans(content: bytes) -> Iterator[tuple[int, int]]:
                 yield start, start + length
 
 
+def properties(content: bytes) -> bytes:
+    """What the container says of its images: their sizes, colours, crops and rotations."""
+    return _meta(content).get(b"iprp", b"")
+
+
 def _meta(content: bytes) -> dict[bytes, bytes]:
     return dict(_boxes(next((body[4:] for kind, body in _boxes(content) if kind == b"meta"), b"")))
 

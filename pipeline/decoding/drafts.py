@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 from PIL import Image
 
+from foveal.shards.metadata import orientation
+
 Size = tuple[int, int]
 
 DRAFT = "foveal_draft"  # The key of a `Draft` in an image's `info`.
+FULL_SIZE = "foveal_full_size"  # Likewise of a raw file's or a HEIC's size, as the image lies.
+FIRST_SIDEWAYS = 5  # Of the orientations.
 # Past this, even a full decode takes a draft, to spare memory.
 DRAFT_PIXELS = 64_000_000
 # libjpeg only averages blocks, so a draft leaves this factor to a better filter. A larger draft
@@ -26,6 +30,13 @@ class Draft(NamedTuple):
 def is_large(image: Image.Image, working_size: int) -> bool:
     """Whether a decoded photo is large enough to gain much from being reduced first."""
     return DRAFT in image.info or max(image.size) >= 2 * working_size
+
+
+def original_size(image: Image.Image) -> Size:
+    """The upright width and height of the photo that a decoded image shows, at whatever scale."""
+    draft = image.info.get(DRAFT)
+    width, height = image.info.get(FULL_SIZE) or (draft.full_size if draft else image.size)
+    return (height, width) if orientation(image) >= FIRST_SIDEWAYS else (width, height)
 
 
 def reduced_size(size: Size, working_size: int) -> Size:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from foveal.pipeline.decoding import boxes, nclx
 from foveal.pipeline.decoding.colour import COLOUR_TAGS
+from foveal.pipeline.decoding.drafts import FULL_SIZE
 from foveal.pipeline.decoding.reasons import NEEDS_HEIC, import_extra
 
 
@@ -29,6 +30,7 @@ def read(image: Image.Image, content: bytes, draft: tuple[int, int] | None) -> I
         # Rounding to 8 bits before the conversion would show as bands.
         heic = import_extra(NEEDS_HEIC).open_heif(io.BytesIO(content), convert_hdr_to_8bit=False)
         return Image.fromarray(nclx.convert(np.asarray(heic[heic.primary_index]), tags))
+    image.info[FULL_SIZE] = image.size
     image.draft(None, draft)
     image.load()
     return image

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 from PIL import Image
 
 from foveal.pipeline.decoding.damage import read_jpeg
+from foveal.pipeline.decoding.drafts import FIRST_SIDEWAYS, FULL_SIZE
 from foveal.pipeline.decoding.reasons import (
     NEEDS_RAW,
     Rejected,
@@ -17,10 +18,9 @@ from foveal.pipeline.decoding.reasons import (
 from foveal.shards.metadata import ORIENTATION, orientation
 
 ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
-FIRST_SIDEWAYS = 5
 # Exposure is part of what is rated, so it is not corrected. The gamma is sRGB's.
 AS_SHOT = {"use_camera_wb": True, "no_auto_bright": True, "gamma": (2.4, 12.92)}
-FULL_SIZE = 0.95  # A full-size preview lacks the sensor's margins.
+WHOLE = 0.95  # A full-size preview lacks the sensor's margins.
 UNSUPPORTED = "camera raw that is damaged, or that LibRaw does not support"
 
 
@@ -31,17 +31,24 @@ def read(file: BinaryIO, working_size: int, reduce_to: int | None) -> Image.Imag
     try:
         with rawpy.imread(file) as raw:
             check_size(raw.sizes.width, raw.sizes.height)
-            long_side = max(raw.sizes.width, raw.sizes.height)
+            short_side, long_side = sorted((raw.sizes.width, raw.sizes.height))
             with suppress(Rejected), rejecting_damage():
                 preview = _preview(raw, working_size, reduce_to)
-                if max(preview.size) >= min(working_size, FULL_SIZE * long_side):
-                    return preview
+                if max(preview.size) >= min(working_size, WHOLE * long_side):
+                    return _of_size(preview, short_side, long_side)
         file.seek(0)  # LibRaw forgets the file after a damaged preview.
         with rawpy.imread(file) as raw:
             half_size = long_side >= 2 * working_size
-            return _to_image(raw.postprocess(half_size=half_size, **AS_SHOT))
+            image = _to_image(raw.postprocess(half_size=half_size, **AS_SHOT))
+            return _of_size(image, short_side, long_side)
     except rawpy.LibRawFileUnsupportedError:
         raise Rejected(UNSUPPORTED) from None
+
+
+def _of_size(image: Image.Image, short: int, long: int) -> Image.Image:
+    """Record the sensor's size in an image that may be smaller."""
+    image.info[FULL_SIZE] = (long, short) if image.width > image.height else (short, long)
+    return image
 
 
 def _preview(raw: Any, working_size: int, reduce_to: int | None) -> Image.Image:

@@ -24,11 +24,24 @@ class _LibtiffImageFile(TiffImagePlugin.TiffImageFile):
     use_load_libtiff: Any = property(lambda self: True, lambda self, value: None)
 
 
-def is_camera_raw(file: BinaryIO) -> bool:
-    """Most raw files are TIFFs that start with a thumbnail, and hold the sensor's data later."""
+def directories(file: BinaryIO) -> list[Tags]:
+    """The first directory, and those that it points to."""
     first = _tags(file)
     offsets = [*_values(first, Tag.SubIFDs), first.next][:MAX_DIRECTORIES]
-    for tags in (first, *(_tags(file, offset) for offset in offsets if offset)):
+    return [first, *(_tags(file, offset) for offset in offsets if offset)]
+
+
+def coded_spans(tags: Tags) -> list[tuple[int, int]]:
+    """The offset and length of each strip or tile of a directory's image."""
+    offsets = _values(tags, Tag.StripOffsets) or _values(tags, Tag.TileOffsets)
+    lengths = _values(tags, Tag.StripByteCounts) or _values(tags, Tag.TileByteCounts)
+    return list(zip(offsets, lengths, strict=True))
+
+
+def is_camera_raw(file: BinaryIO) -> bool:
+    """Most raw files are TIFFs that start with a thumbnail, and hold the sensor's data later."""
+    first, *others = directories(file)
+    for tags in first, *others:
         photometric = tags.get(Tag.PhotometricInterpretation)
         if photometric in SENSOR_PHOTOMETRICS or tags.get(Tag.Compression) in SENSOR_COMPRESSIONS:
             return True
