@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,13 +13,18 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.text import as_csv, command
 
 PARTIAL_SUFFIX = ".foveal-partial"
+SHARED_SUFFIX = f".shared{PARTIAL_SUFFIX}"
+SHARED_SECONDS = 24 * 3600  # A shared partial file that is older was left by a killed command.
 LOCK_NAME = ".lock"
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Yield a temporary file that replaces `path` only once it is complete."""
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+def atomic_write(path: Path, *, shared: bool = False) -> Iterator[BinaryIO]:
+    """Yield a temporary file that replaces `path` only once it is complete.
+
+    A `shared` file is written without its folder's lock, so the lock's holder leaves it alone.
+    """
+    partial = path.with_name(f".{uuid.uuid4().hex}{SHARED_SUFFIX if shared else PARTIAL_SUFFIX}")
     try:
         with partial.open("xb") as file:
             yield file
@@ -94,7 +100,13 @@ def lock_folder(folder: Path) -> Iterator[None]:
 
 
 def _remove_partial_files(folder: Path) -> None:
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            if name.endswith(PARTIAL_SUFFIX):
-                Path(parent, name).unlink(missing_ok=True)
+    """Remove those of the writers that this folder's lock keeps out, and no others."""
+    for parent, subfolders, names in os.walk(folder):
+        if LOCK_NAME in names and Path(parent) != folder:  # Such as a run inside a store.
+            subfolders.clear()
+            continue
+        for file in (Path(parent, name) for name in names if name.endswith(PARTIAL_SUFFIX)):
+            with suppress(FileNotFoundError):
+                is_shared = file.name.endswith(SHARED_SUFFIX)
+                if not is_shared or time.time() - file.stat().st_mtime > SHARED_SECONDS:
+                    file.unlink()

@@ -13,19 +13,19 @@ import sys
 import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from threading import Lock
 from types import ModuleType
 from typing import Any
 
+from foveal.runtime.code_identity import INSTALLED, Identity, identify
 from foveal.runtime.errors import FovealError, check_choice
 
 VARIABLE = "FOVEAL_PLUGINS"
 GROUPS = {"model": "foveal.models", "stage": "foveal.stages", "loss": "foveal.losses"}
 IMPORT_PATH = re.compile(r"(\w+(?:\.\w+)*):(\w+)")
-INSTALLED = ("site-packages", "dist-packages")
 
 
 class NotSupplied(FovealError):
@@ -38,10 +38,14 @@ class Source:
 
     folder: Path  # The entry of `sys.path` that holds it.
     digests: dict[str, str]  # Of its file and of the user's other modules that it needs, by module.
+    # Of each name that was found in it. These also cover modules that are imported only later.
+    identities: dict[str, Identity] = field(default_factory=dict)
 
 
 supplied: dict[str, str] = {}  # What the user typed, and the module or `module:Name` that it means.
 _sources: dict[str, Source] = {}
+# By module and name. Each is taken once, since the files may be edited while a command runs.
+_found: dict[tuple[str, str], tuple[object, Identity]] = {}
 _lock = Lock()
 
 
@@ -80,6 +84,29 @@ def find(kind: str, name: str, base: type | None, built_in: Collection[str] = ()
         base: The class that it must extend.
         built_in: Foveal's own names of this kind, which the error for an unknown name lists.
     """
+    return _find(kind, name, base, built_in)[0]
+
+
+def identity(kind: str, name: str) -> Identity:
+    """The identity of the code that `find` gives."""
+    return _find(kind, name, None, ())[1]
+
+
+def supplied_identity(path: str) -> Identity | None:
+    """The identity of the code at an import path, if it has been imported."""
+    module, _, name = path.partition(":")
+    is_supplied = module in sys.modules and name in vars(sys.modules[module])
+    return _identity_in(module, name) if is_supplied else None
+
+
+def digests_of(definition: object) -> list[str]:
+    """The digest of what `find` gave, under each of its names. Foveal's own classes have none."""
+    return sorted({known.digest for found, known in list(_found.values()) if found is definition})
+
+
+def _find(
+    kind: str, name: str, base: type | None, built_in: Collection[str]
+) -> tuple[Any, Identity]:
     if not (match := IMPORT_PATH.fullmatch(name)):
         installed = entry_points(kind)
         try:
@@ -107,7 +134,17 @@ def find(kind: str, name: str, base: type | None, built_in: Collection[str] = ()
         missing = ", ".join(sorted(found.__abstractmethods__))
         raise FovealError(f"The {kind} {name} is incomplete. Give it these methods: {missing}.")
     _record(sys.modules[module])
-    return found
+    known = _identity_in(module, attribute)
+    if module in _sources:
+        _sources[module].identities[attribute] = known
+    return found, known
+
+
+def _identity_in(module: str, name: str) -> Identity:
+    found = vars(sys.modules[module])[name]
+    if (module, name) not in _found or _found[module, name][0] is not found:
+        _found[module, name] = found, identify(sys.modules[module], name)
+    return _found[module, name][1]
 
 
 def not_supplied(kind: str, path: str) -> NotSupplied:
@@ -146,12 +183,6 @@ def options() -> list[str]:
     return [word for target in targets for word in ("--plugin", target)]
 
 
-def code_digests(cls: type) -> list[str]:
-    """Digests of the user's files that a class comes from. Foveal's own classes have none."""
-    sources = (source for source in _sources.values() if cls.__module__ in source.digests)
-    return sorted({digest for source in sources for digest in source.digests.values()})
-
-
 @contextmanager
 def reporting(what: str, advice: str = "", module: str | None = None) -> Iterator[None]:
     """Turn any failure of the user's code into one line, with its place in their file."""
@@ -188,9 +219,8 @@ class _AfterImports:
 def _import_and_load(sources: dict[str, Source], content: bytes) -> Any:
     with _lock:
         # A worker outlives commands, so it may hold the code as it was before an edit.
-        wanted = {n: digest for source in sources.values() for n, digest in source.digests.items()}
-        held = (pair for source in _sources.values() for pair in source.digests.items())
-        if any(wanted.get(name, digest) != digest for name, digest in held):
+        wanted = dict(_versions(sources))
+        if any(wanted.get(name, held) != held for name, held in _versions(_sources)):
             _forget_modules()
         for module, source in sources.items():
             if source.folder.name not in INSTALLED:
@@ -200,10 +230,19 @@ def _import_and_load(sources: dict[str, Source], content: bytes) -> Any:
                 modules = [_import(module), *map(_import, source.digests)]
             except FovealError as error:
                 raise FovealError(f"On a worker: {error} {advice}") from None
-            if _sources.get(module) != source and _digests(modules) != source.digests:
+            if _sources.get(module) != source and (
+                _digests(modules) != source.digests
+                or any(identify(modules[0], n) != known for n, known in source.identities.items())
+            ):
                 raise FovealError(f"A worker has another version of {module}. {advice}")
             _sources[module] = source
     return pickle.loads(content)
+
+
+def _versions(sources: dict[str, Source]) -> Iterator[tuple[str, object]]:
+    for module, source in sources.items():
+        yield from source.digests.items()
+        yield from ((f"{module}:{name}", known) for name, known in source.identities.items())
 
 
 def _forget_modules() -> None:
@@ -213,6 +252,7 @@ def _forget_modules() -> None:
         if source.folder.name not in INSTALLED and str(source.folder) in sys.path:
             sys.path.remove(str(source.folder))
     _sources.clear()
+    _found.clear()
 
 
 def _search(folder: Path) -> None:

@@ -27,6 +27,7 @@ pytestmark = pytest.mark.usefixtures("without_a_cluster")
 BUILD = "pipeline build-shards --dataset folder --root photos --out shards --device cpu"
 TRAIN = "train run --shards shards --out run --device cpu --epochs 1"
 WITH_STAGE = f"{BUILD} --views inverted --plugin my_stages"
+MARK = "\nopen('imported', 'w').close()\n"
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +43,7 @@ def read(view):
 
 def leave_a_mark_on_import(*files):
     for file in files:
-        Path(file).write_text(Path(file).read_text() + "\nopen('imported', 'w').close()\n")
+        Path(file).write_text(Path(file).read_text() + MARK)
 
 
 def test_a_checkpoint_names_its_code_and_imports_none():
@@ -61,6 +62,8 @@ def test_a_checkpoint_names_its_code_and_imports_none():
     with pytest.raises(FovealError, match="`import my_models`"):
         Scorer.load("run")
     assert not Path("imported").exists()
+    for file in "my_models.py", "my_stages.py":
+        edit(file, MARK, "")
 
     score = "foveal score run photos --format json"
     assert "add `--plugin my_stages`" in invoke(f"{score} --plugin my_models", ok=False)
@@ -91,11 +94,11 @@ def test_a_run_notices_an_edit_of_its_model_or_loss_but_not_of_the_rest_of_the_f
     assert "my_losses:total_variation was edited" in invoke(train, ok=False)
     edit("my_models.py", "WHITE = 255", "WHITE = 128")
     assert "my_models:MeanColour was edited" in invoke(train, ok=False)
-    assert "has been edited since" in invoke(evaluate)
+    assert "has been edited since" in invoke(evaluate, ok=False)
     shutil.copytree("run", "before")
     invoke(f"{train} --overwrite")
     assert "edited" not in invoke(evaluate)
-    assert "edited" in invoke("train compare run before --shards shards --plugin my_models")
+    assert "edited" in invoke("train compare run before --shards shards --plugin my_models", False)
 
 
 def test_ordinary_torch_code_trains_and_shares_its_frozen_features():

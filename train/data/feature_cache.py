@@ -73,7 +73,8 @@ class FeatureCache:
             features = joined.reshape(len(joined), inputs, -1)
             digests = [next(remaining) for _ in features]
             path = self.folder / f"{digest(digests)}.safetensors"
-            with atomic_write(path) as file:  # By every rank, as each may have a disk of its own.
+            # Every rank writes it, as each may have a disk of its own.
+            with atomic_write(path, shared=True) as file:
                 file.write(save({"features": features}, {"digests": " ".join(digests)}))
             self._index(path, digests)
 
@@ -161,7 +162,7 @@ def shared_folder(model: Model, store: Store) -> Path:
     views = [recipe.digests[recipe.writer_of(view)] for view in views_of(model.columns)]
     views += _own_views_checksums(store, views_of(model.columns))
     name = type(model).__name__.lower()
-    code = plugins.code_digests(type(model))  # A user may edit their own `encode`.
+    code = plugins.digests_of(type(model))  # A user may edit their own `encode`.
     if code:  # An option may change their features and no weights.
         code += model.encoder_options
     key = f"{name}-{digest([model.features_version, checksum, model.columns, views, *code])[:16]}"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from foveal.runtime.weights import Origin
-from foveal.shards.recipe import Parameters
+from foveal.shards.recipe import Parameters, Recipe
 from foveal.shards.store import Store
 from foveal.train.data.task import Task
 from foveal.train.engine.phases import PhasePlan
@@ -32,6 +32,7 @@ class Card:
     # The version of each stage in `recipe`. Earlier checkpoints record none.
     stage_versions: dict[str, int] = field(default_factory=dict)
     own_code: dict[str, str] = field(default_factory=dict)  # From `own_code_digests`.
+    stage_code: dict[str, str] = field(default_factory=dict)  # From `Recipe.code_for`.
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any], version: int) -> Self:
@@ -53,4 +54,8 @@ class Card:
     def check_fits(self, store: Store) -> None:
         """Refuse a store whose recipe differs from the run's."""
         check_recipe(self.recipe, self.views, store)
-        check_versions(self.stage_versions, store.manifest.recipe, self.views)
+        self.check_stages(store.manifest.recipe)
+
+    def check_stages(self, recipe: Recipe) -> None:
+        """Refuse a user's stage whose version or code differs from the run's."""
+        check_versions(self.stage_versions, recipe, self.views)

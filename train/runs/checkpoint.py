@@ -16,14 +16,13 @@ import torch
 from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError, check_format
 from foveal.runtime.files import atomic_write, inside
-from foveal.runtime.terminal import warn
 from foveal.runtime.transfers import as_bytes
 from foveal.shards.recipe import CLASS, digest
 from foveal.shards.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES
 from foveal.train.models import MODELS, model_class
 from foveal.train.models.base import Model
 from foveal.train.runs.card import Card
-from foveal.train.runs.own_code import code_digest
+from foveal.train.runs.own_code import advice_on_edit
 from foveal.train.runs.state import TrainState
 
 FORMAT_VERSION = 2
@@ -115,12 +114,13 @@ class Checkpoint:
         """A short hash of all that decides its scores, with the user's code as it is now."""
         card, settings = self.card, self.card.settings
         stages = [parameters[CLASS] for parameters in card.recipe.values() if CLASS in parameters]
-        code = [] if settings.model in MODELS else [code_digest(model_class(settings))]
-        code += [code_digest(plugins.find("stage", path, None)) for path in stages]
+        code = [] if settings.model in MODELS else [plugins.identity("model", settings.model)]
+        code += [plugins.identity("stage", path) for path in stages]
         architecture = settings.model, settings.backbone, settings.tap, settings.views
         parts = [part.digest() for part in self.parts.values()]
         scale = str(card.task.scale)
-        return digest([self.digest(), parts, architecture, scale, card.recipe, code])[:16]
+        digests = [each.digest for each in code]
+        return digest([self.digest(), parts, architecture, scale, card.recipe, digests])[:16]
 
     def model(self, device: torch.device) -> Model:
         """Build the model with these weights, ready to predict on `device`."""
@@ -128,11 +128,10 @@ class Checkpoint:
         with torch.random.fork_rng(devices=[]):  # Leave the calling program's random state alone.
             model = model_class(settings)(settings, self.card.task.outputs)
         self.load_into(model)
-        trained_with = self.card.own_code.get(settings.model)
-        if trained_with and trained_with != code_digest(type(model)):
-            warn(
+        if advice := advice_on_edit("model", settings.model, self.card.own_code):
+            raise FovealError(
                 f"The code of {settings.model} has been edited since the run was trained, so its "
-                "predictions may differ. Undo the edit, or train again."
+                f"predictions may differ. Undo the edit, or train again. {advice}"
             )
         model.to_device(device)
         return model

@@ -23,8 +23,10 @@ from foveal.train.runs.more_epochs import (
     last_phase,
     with_epochs_of,
 )
+from foveal.train.runs.own_code import advice_on_edit
 from foveal.train.runs.recipe_check import check_recipe
 from foveal.train.runs.state import TrainState
+from foveal.train.settings import option_name
 
 CURVES, LOG = "curves.png", "tensorboard"
 SUMMARY, COPIES = "run.json", "copies-left-out.txt"
@@ -110,12 +112,17 @@ def _check_same_run(folder: Path, earlier: Card, card: Card, store: Store) -> No
         # Other settings follow from these.
         causes = [differences[name] for name in ("model", "fine_tune") if name in differences]
         shown = causes[:1] or differences.values()
-        raise RunMismatch(f"{folder} holds a run with {', '.join(shown)}.")
+        needs_option = shown == [option_name("fine_tune")]  # It was once the default on a GPU.
+        advice = " To resume it, add --fine-tune." * needs_option
+        raise RunMismatch(f"{folder} holds a run with {', '.join(shown)}.{advice}")
     if earlier.schedule != card.schedule:
         raise RunMismatch(f"{folder} holds a run with another schedule, as its {SUMMARY} shows.")
-    for name, digest in earlier.own_code.items():
-        if card.own_code[name] != digest:
-            raise RunMismatch(f"{folder} holds a run from before the code of {name} was edited.")
+    for name in earlier.own_code:
+        kind = "model" if name == earlier.settings.model else "loss"
+        if advice := advice_on_edit(kind, name, earlier.own_code):
+            raise RunMismatch(
+                f"{folder} holds a run from before the code of {name} was edited. {advice}"
+            )
 
 
 def _extend(folder: Path, earlier: Card, card: Card, store: Store) -> Card:
