@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from foveal.pipeline.datasets import Source
+from foveal.pipeline.grouping import group_new_photos
 from foveal.pipeline.planning import BuildPlan, nothing_stored, plan_build, plan_rerun
 from foveal.pipeline.stages.config import Overrides, in_running_order
 from foveal.runtime.errors import FovealError
@@ -15,10 +16,7 @@ from foveal.runtime.outputs import check_output_folder
 from foveal.runtime.storage import on_disk
 from foveal.runtime.terminal import say
 from foveal.runtime.text import pluralize
-from foveal.shards.copies import group_copies
-from foveal.shards.labels import Labels
 from foveal.shards.shard import Shard
-from foveal.shards.splits import Proportions, with_groups
 from foveal.shards.status import status_of
 from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 
@@ -31,6 +29,7 @@ def build_shards(
     settings: Overrides | None = None,
     limit: int | None = None,
     prune: bool = False,
+    regroup: bool = False,
     device: str = "auto",
     scheduler: str | None = None,
     workers_per_gpu: int | None = None,
@@ -44,6 +43,7 @@ def build_shards(
         settings: Parameters by stage, such as `{"interest": {"layer": "layer4"}}`.
         limit: Add photos only until the store holds this many.
         prune: Remove stored photos whose original files are gone or unreadable.
+        regroup: Find every photo's copies and bursts anew. Drawn splits may then change.
         device: Where the stages run, such as `cpu` or `cuda`.
         scheduler: The address of a Dask cluster. By default, the build runs on this machine.
         workers_per_gpu: How many local workers share each GPU. By default, as many as fit.
@@ -52,6 +52,7 @@ def build_shards(
     with lock_folder(out):
         plan = plan_build(source, out, views, settings or {}, limit, prune=prune)
         _run(plan, device, scheduler, workers_per_gpu)
+        group_new_photos(plan, regroup)
     if not any(receipt and receipt.count for receipt in map(Shard.ingested, plan.store.shards)):
         raise nothing_stored(status_of(plan.store).skipped)
     return plan.store
@@ -98,8 +99,6 @@ def _run(plan: BuildPlan, device: str, scheduler: str | None, workers_per_gpu: i
     else:
         _save(plan)
         say("Every tar is up to date.")
-    if plan.labels:
-        _group_new_photos(plan.store, plan.labels, plan.proportions)
 
 
 def _save(plan: BuildPlan) -> None:
@@ -118,15 +117,3 @@ def _check_space(plan: BuildPlan) -> None:
             f"This needs about {decimal(needed)}, and the disk of {plan.store.folder} has "
             f"{decimal(free)} free. Free some space, or build less with --views or --limit."
         )
-
-
-def _group_new_photos(store: Store, labels: Labels, proportions: Proportions) -> None:
-    """Put near copies in one split. This comes last, as only decoded photos can be compared."""
-    groups = dict(zip(labels.ids, labels.groups, strict=True))
-    if all(labels.groups) or all(groups[p] for shard in store.shards for p in shard.stored_ids()):
-        return
-    reader = store.reader([])
-    stored = reader.labels
-    regrouped = group_copies(stored.ids, stored.groups, reader.digests, store.signatures())
-    groups.update(zip(stored.ids, regrouped, strict=True))
-    store.save(with_groups(labels, list(groups.values()), proportions))

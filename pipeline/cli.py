@@ -58,6 +58,9 @@ def main() -> None:
 @click.option(
     "--prune", is_flag=True, help="Remove stored photos whose originals are gone or unreadable."
 )
+@click.option(
+    "--regroup", is_flag=True, help="Find all copies and bursts anew. Drawn splits may change."
+)
 @click.option("--dry-run", is_flag=True, help="Estimate the size on disk, and write nothing.")
 @executor_options
 @label_options
@@ -147,8 +150,9 @@ def verify(shards: Location, as_json: bool) -> None:
     help="Pack images as JPEG, of quality 90 unless given. It erases part of what enhance adds.",
 )
 @click.option("--overwrite", is_flag=True, help="Replace a different pack in --out.")
+@click.option("--keep-copies", is_flag=True, help="Keep training copies of held-out photos.")
 def pack(
-    shards: Location, views: tuple[str, ...], out: Location, jpeg: int | None, overwrite: bool
+    shards: Location, views: tuple[str, ...], out: Location, jpeg: int | None, **flags: bool
 ) -> None:
     """Join views and votes into WebDataset tars, by split, that need no Foveal."""
     from foveal.runtime.terminal import show
@@ -156,6 +160,6 @@ def pack(
     from foveal.shards import open_shards, pack
 
     store = open_shards(shards)
-    tars = pack.pack(store, views, out, jpeg_quality=jpeg, overwrite=overwrite)["tars"]
+    tars = pack.pack(store, views, out, jpeg_quality=jpeg, **flags)["tars"]
     photos = pluralize(sum(tars.values()), "photo")
     show(f"Packed {photos} into {pluralize(len(tars), 'tar')} in {out}.")

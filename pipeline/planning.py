@@ -35,6 +35,7 @@ class BuildPlan:
     jobs: list[Job]
     labels: Labels | None = None  # None leaves the store's labels as they are.
     proportions: Proportions = (0, 0, 0)  # Of train, val and test, for drawing splits.
+    originals: OriginalFiles | None = None
 
     def stage_sizes(self) -> Counter[str]:
         """About how many bytes the jobs would write, by stage."""
@@ -106,7 +107,8 @@ def plan_build(
     store = Store(out, manifest)
     jobs = [_job_from_originals(shard, stages, wanted, originals, keep) for shard in store.shards]
     check_absent_stages(stages, existing, store, wanted, jobs)
-    return BuildPlan(store, [job for job in jobs if job.unfinished], labels, dataset.proportions)
+    jobs = [job for job in jobs if job.unfinished]
+    return BuildPlan(store, jobs, labels, dataset.proportions, originals)
 
 
 def plan_rerun(store: Store, stage: str, settings: Overrides) -> BuildPlan:

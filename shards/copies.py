@@ -1,6 +1,6 @@
-"""Finds near copies by the cosine similarity of their signatures."""
+"""Finds near copies, mirrored or not, by the cosine similarity of their signatures."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -10,13 +10,15 @@ from threadpoolctl import threadpool_limits
 
 from foveal.runtime.threads import core_count, map_ahead
 from foveal.shards.labels import Rows
-from foveal.shards.signatures import Signatures, as_vectors
+from foveal.shards.signatures import Signatures, as_vectors, mirror_parts
 
 Similarities = NDArray[np.float32]
 
 # The similarity that makes a copy, by number of photos. In larger sets, chance matches are closer.
 THRESHOLDS = {2_000: 0.70, 250_000: 0.80}
 ALWAYS_A_COPY = 0.99
+# A mirrored pair's distance from 1 counts this many times, or chance matches would double.
+MIRROR_PENALTY = 1.5
 # Frames of a burst differ a little everywhere, and photos on one backdrop a lot in one place.
 BURST_SIMILARITY, BURST_SPREAD = 0.9, 0.1
 # A photo that resembles this many others is in a crowd, as studio portraits are.
@@ -53,63 +55,15 @@ def find_copies(queries: Signatures, references: Signatures) -> tuple[Rows, Rows
     return copies[:count], copies[count:]
 
 
-def group_copies(
-    ids: Sequence[str],
-    groups: Sequence[str | None],
-    digests: Sequence[str],
-    signatures: Signatures,
-) -> list[str]:
-    """Give each photo whose group is None that of its copies. A new group takes its lowest id.
-
-    Existing groups never merge, so no photo changes its split. Two groups join only if their first
-    photos are alike too, so a slow pan or a time-lapse does not become one group.
-    """
-    parents = list(range(len(ids)))
-    names = {row: group for row, group in enumerate(groups) if group is not None}
-    firsts: dict[str, int] = {}
-    for row, group in names.items():
-        parents[row] = firsts.setdefault(group, row)
-
-    def root(row: int) -> int:
-        while parents[row] != row:
-            parents[row] = parents[parents[row]]
-            row = parents[row]
-        return row
-
-    new = np.array([row for row, group in enumerate(groups) if group is None], np.intp)
-    for one, other, threshold in _links(new, digests, signatures):
-        first, second = sorted((root(one), root(other)), key=lambda row: (row not in names, row))
-        if first == second or second in names:
-            continue
-        if _similarities(signatures[[first]], signatures[[second]]).item() >= threshold:
-            parents[second] = first
-    for row in sorted(new.tolist(), key=ids.__getitem__):
-        names.setdefault(root(row), ids[row])
-    return [names[root(row)] for row in range(len(ids))]
-
-
-def _links(
-    new: Rows, digests: Sequence[str], signatures: Signatures
-) -> Iterator[tuple[int, int, float]]:
-    """Pairs of copies, the closest first, with how alike their groups' first photos must be."""
-    firsts: dict[str, int] = {}
-    for row, digest in enumerate(digests):
-        if (first := firsts.setdefault(digest, row)) != row:
-            yield first, row, -1
-    for one, other, threshold in similar_pairs(signatures, new, np.arange(len(signatures))):
-        yield one, other, 2 * threshold - 1
-
-
-def similar_pairs(
-    signatures: Signatures, queries: Rows, references: Rows
-) -> Iterator[tuple[int, int, float]]:
+def similar_pairs(signatures: Signatures, queries: Rows) -> Iterator[tuple[int, int, float]]:
     """The rows of pairs that may be copies, the closest first, with the threshold each passed."""
     candidates = []
-    for block in _search(signatures, queries, references):
+    for block in _search(signatures, queries, np.arange(len(signatures))):
         matches = block.matches
-        # A few links are enough to hold a large set of copies together.
+        # A few links are enough to hold a large set of copies together, with the closest one.
         many = matches.sum(axis=1) > SMALLEST_CROWD
         matches[many] &= matches[many].cumsum(axis=1) <= SMALLEST_CROWD
+        matches[many, (block.similarities * block.matches)[many].argmax(axis=1)] = True
         rows, columns = matches.nonzero()
         pairs = np.stack([block.queries[rows], block.references[columns]], axis=1)
         candidates.append(
@@ -181,31 +135,48 @@ def _spreads(first: Signatures, second: Signatures) -> Similarities:
     return (2 - 2 * a @ b.T) ** 2 / (a.shape[1] * fourths.clip(min=1e-9))
 
 
+def similarity(first: Signatures, second: Signatures) -> float:
+    """The similarity of two photos, as the search measures it."""
+    return float(_similarities(first[None], second[None]).item())
+
+
 def _similarities(first: Signatures, second: Signatures) -> Similarities:
-    """The cosine similarity of every pair: (len(first), len(second))."""
-    vectors = as_vectors(first), as_vectors(second)
+    """The cosine of every pair, as it is or with one mirrored: (len(first), len(second))."""
+    parts = mirror_parts(first), mirror_parts(second)
     # A flat photo's vector is zero, and is like no other.
-    rows, columns = (np.sqrt(np.einsum("ij,ij->i", v, v)).clip(min=1) for v in vectors)
-    similarities = vectors[0] @ vectors[1].T
-    similarities /= rows[:, None]
-    similarities /= columns
-    return similarities
+    rows, columns = (
+        np.sqrt(sum(np.einsum("ij,ij->i", v, v) for v in each)).clip(min=1) for each in parts
+    )
+    even, odd = (one @ other.T for one, other in zip(*parts, strict=True))
+    mirrored, lengths = even - odd, np.outer(rows, columns)
+    mirrored -= lengths
+    mirrored *= MIRROR_PENALTY
+    mirrored += lengths
+    even += odd
+    np.maximum(even, mirrored, out=even)
+    even /= lengths
+    return even
 
 
 def _likely_pairs(
     signatures: Signatures, queries: Rows, references: Rows
 ) -> Iterator[tuple[Rows, Rows]]:
-    """Cross-polytope hashing: a photo's bucket is the random direction that it is closest to."""
+    """Cross-polytope hashing: a photo's bucket is the random direction that it is closest to.
+
+    A direction shares its bucket with its mirror image.
+    """
     rng, size = np.random.default_rng(0), len(signatures)
-    centre = as_vectors(signatures[:: size // 4096 + 1]).mean(axis=0).round()
-    count = size // (2 * BUCKET_SIZE) + 1
-    directions = 2 * rng.integers(2, size=(len(centre), HASH_TABLES * count)).astype(np.float32) - 1
-    step = min(1024, BLOCK_PAIRS // directions.shape[1] + 1)
+    sample = mirror_parts(signatures[:: size // 4096 + 1])
+    centre, count = sample[0].mean(axis=0).round(), size // (2 * BUCKET_SIZE) + 1
+    shapes = ((part.shape[1], HASH_TABLES * count) for part in sample)
+    directions = [2 * rng.integers(2, size=shape).astype(np.float32) - 1 for shape in shapes]
+    step = min(1024, BLOCK_PAIRS // (HASH_TABLES * count) + 1)
 
     def hash_rows(start: int) -> Rows:
-        lengths = (as_vectors(signatures[start : start + step]) - centre) @ directions
-        lengths = lengths.reshape(-1, HASH_TABLES, count)
-        nearest = np.abs(lengths).argmax(axis=2, keepdims=True)
+        even, odd = mirror_parts(signatures[start : start + step])
+        lengths = ((even - centre) @ directions[0]).reshape(-1, HASH_TABLES, count)
+        totals = np.abs(odd @ directions[1]).reshape(lengths.shape) + np.abs(lengths)
+        nearest = totals.argmax(axis=2, keepdims=True)
         return (2 * nearest + (np.take_along_axis(lengths, nearest, 2) > 0))[..., 0]
 
     buckets = np.concatenate(list(map_ahead(hash_rows, range(0, size, step), core_count(), AHEAD)))

@@ -50,8 +50,8 @@ class Labels:
     """One row per photo.
 
     A row of `votes` is all zero where the source has no histogram, and a score is NaN where it has
-    no label at all. Near copies share a group, which is the id of one of them. A photo's group is
-    None until it is stored.
+    no label at all. Near copies and bursts share a group, which is the id of one of them. A photo's
+    group is None until it is stored.
     """
 
     ids: list[str]

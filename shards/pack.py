@@ -34,6 +34,7 @@ def pack(
     *,
     jpeg_quality: int | None = None,
     overwrite: bool = False,
+    keep_copies: bool = False,
 ) -> PackRecord:
     """Write each split's tars to `out`, and return the content of its `pack.json`.
 
@@ -43,12 +44,13 @@ def pack(
         out: A new or empty folder or URL, or one that holds an earlier pack.
         jpeg_quality: If given, colour images, and photos that need converting, become JPEGs.
         overwrite: Whether to replace a finished pack in `out`.
+        keep_copies: Whether to keep the training photos that are copies of held-out ones.
     """
     folders = [store.folder, *(store.folder / stage for stage in store.manifest.recipe.stages)]
     if out.resolve() in [folder.resolve() for folder in folders]:
         raise FovealError(f"{out} is for the store's own files. Give --out a new or empty folder.")
     reader = store.reader(views)
-    tars = _assign_tars(reader.labels.splits)
+    tars = _assign_tars({split: store.rows(reader, split, keep_copies) for split in SPLITS})
     record: PackRecord = {
         "dataset": store.manifest.dataset,
         "scale": asdict(store.manifest.scale),
@@ -77,11 +79,10 @@ def pack(
     return record
 
 
-def _assign_tars(splits: list[str]) -> dict[str, Rows]:
+def _assign_tars(splits: dict[str, Rows]) -> dict[str, Rows]:
     """The rows of each tar. Tars are of even length, as a short one idles a loader's worker."""
     tars: dict[str, Rows] = {}
-    for split in SPLITS:
-        rows = np.flatnonzero(np.isin(splits, split))
+    for split, rows in splits.items():
         if len(rows):
             parts = np.array_split(rows, -(-len(rows) // SAMPLES_PER_TAR))
             tars |= {tar_name(split, number): part for number, part in enumerate(parts)}

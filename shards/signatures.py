@@ -1,6 +1,6 @@
 """A photo's signature: a perceptual hash that survives resizing, recompression and small shifts."""
 
-from itertools import product
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,21 +54,49 @@ def as_vectors(signatures: Signatures) -> NDArray[np.float32]:
     return vectors
 
 
+def mirror_parts(signatures: Signatures) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The part of each vector that mirroring the photo keeps, and the part that it negates.
+
+    Both are whole numbers. Their dot products add up to twice that of the vectors.
+    """
+    down, across = _grids(as_vectors(signatures))
+    half, count = GRID // 2, len(signatures)
+    left = np.concatenate([down[..., :half], across[..., :half]], axis=1)
+    right = np.concatenate([down[..., :half:-1], -across[..., : half - 1 : -1]], axis=1)
+    even, odd = (
+        part.reshape(count, (2 * GRID - 1) * half) for part in (left + right, left - right)
+    )
+    return np.concatenate([even, down[..., half], down[..., half]], axis=1), odd
+
+
 def likeness(first: Signatures, second: Signatures, shift: int = 0) -> float:
-    """The cosine of two photos' details, at the best offset of up to `shift` grid cells.
+    """The cosine of two photos' details, at the best offset of up to `shift` grid cells."""
+    return float((details(first, shift) * details(second, shift)[::-1]).sum(axis=1).max())
+
+
+def details(signature: Signatures, shift: int) -> NDArray[np.float32]:
+    """A unit vector for each offset of a photo. Reversing the rows gives the opposite offsets.
 
     What runs the whole width or height is left out, since any two horizons match in that.
     """
-    down, across = np.split(as_vectors(np.stack([first, second])), 2, axis=1)
-    grids = np.stack(
-        [down.reshape(2, GRID - 1, GRID)[:, :, 1:], across.reshape(2, GRID, GRID - 1)[:, 1:]], 1
-    )
+    down, across = _grids(as_vectors(signature[None]))
+    grids, windows = np.concatenate([down[:, :, 1:], across[:, 1:]]), _windows(shift)
+    parts = windows[:, None, None] @ grids @ windows[:, None].swapaxes(2, 3)
+    parts = parts.reshape(len(windows) ** 2, -1)
+    return parts / np.linalg.norm(parts, axis=1, keepdims=True).clip(min=1)
 
-    def details(grid: NDArray[np.float32], y: int, x: int) -> NDArray[np.float32]:
-        part = grid[:, max(y, 0) : GRID - 1 + min(y, 0), max(x, 0) : GRID - 1 + min(x, 0)]
-        part = part - part.mean(axis=1, keepdims=True)
-        part -= part.mean(axis=2, keepdims=True)
-        return part.ravel() / max(1, np.linalg.norm(part))
 
-    offsets = product(range(-shift, shift + 1), repeat=2)
-    return max(float(details(grids[0], y, x) @ details(grids[1], -y, -x)) for y, x in offsets)
+@cache
+def _windows(shift: int) -> NDArray[np.float32]:
+    """For each offset along an axis, the matrix that takes the overlap and subtracts its mean."""
+    windows = np.zeros((2 * shift + 1, GRID - 1, GRID - 1), np.float32)
+    for window, offset in zip(windows, range(-shift, shift + 1), strict=True):
+        size, start = GRID - 1 - abs(offset), max(offset, 0)
+        window[:size, start : start + size] = np.eye(size) - 1 / size
+    return windows
+
+
+def _grids(vectors: NDArray[np.float32]) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The gradients down and across each photo, as (N, rows, columns)."""
+    down, across = np.split(vectors, 2, axis=1)
+    return down.reshape(-1, GRID - 1, GRID), across.reshape(-1, GRID, GRID - 1)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -11,15 +11,19 @@ import numpy as np
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.files import inside, write_if_changed
 from foveal.runtime.storage import Location, Url, locate, on_disk
+from foveal.runtime.terminal import say
+from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
 from foveal.shards.dataset import Dataset
 from foveal.shards.files import Files, open_files
-from foveal.shards.labels import Labels
+from foveal.shards.labels import Labels, Rows
 from foveal.shards.manifest import Manifest
 from foveal.shards.reader import Reader
+from foveal.shards.recipe import digest
 from foveal.shards.shard import Shard
 from foveal.shards.signatures import FLAT_SIGNATURE, Signatures, from_bytes, signature
 from foveal.shards.splits import SPLITS
+from foveal.shards.twins import HELD_OUT, describe_copy, training_twins
 
 MANIFEST_NAME = "manifest.json"
 LABELS_NAME = "labels.json"
@@ -34,6 +38,10 @@ class Store:
     folder: Location
     manifest: Manifest
     opened: Files | None = None  # Saves listing a bucket again.
+    # A loop may ask for the training samples in every epoch, and the search can take seconds.
+    _twins: dict[str, list[int]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def files(self) -> Files:
@@ -87,12 +95,15 @@ class Store:
 
         return from_bytes(b"".join(map_ahead(compute, range(len(reader.labels)), core_count(), 64)))
 
-    def samples(self, views: Sequence[str], split: str | None = None) -> Iterator[dict[str, Any]]:
+    def samples(
+        self, views: Sequence[str], split: str | None = None, *, keep_copies: bool = False
+    ) -> Iterator[dict[str, Any]]:
         """Iterate over the photos, in the store's order.
 
         Args:
             views: The names of the views to load, such as `["resized"]`. It may be empty.
             split: "train", "val" or "test", or None for every photo.
+            keep_copies: Whether "train" keeps the copies of validation and test photos.
 
         Returns:
             A dict for each photo, with `id`, `split`, `votes`, `score` and an array for each view.
@@ -101,10 +112,12 @@ class Store:
         Raises:
             FovealError: If a view or the split is unknown, or a tar is unbuilt, stale or damaged.
         """
-        dataset = self.dataset(views, split)
+        dataset = self.dataset(views, split, keep_copies=keep_copies)
         return (dataset.reader.sample(dataset.views, row) for row in dataset.rows.tolist())
 
-    def dataset(self, views: Sequence[str], split: str | None = None) -> Dataset:
+    def dataset(
+        self, views: Sequence[str], split: str | None = None, *, keep_copies: bool = False
+    ) -> Dataset:
         """The photos of `samples` as a map-style data set, for `torch.utils.data.DataLoader`.
 
         It takes the same arguments. Where `samples` gives None, this gives NaN, which can be
@@ -115,8 +128,25 @@ class Store:
         if split is not None:
             check_choice("split", split, SPLITS)
         reader = self.reader(views)
-        rows = np.flatnonzero([split in (None, each) for each in reader.labels.splits])
-        return Dataset(reader, tuple(views), rows)
+        return Dataset(reader, tuple(views), self.rows(reader, split, keep_copies))
+
+    def rows(self, reader: Reader, split: str | None, keep_copies: bool) -> Rows:
+        """A split's rows in `reader`. Copies of held-out photos leave "train", and are named."""
+        splits = reader.labels.splits
+        rows = np.flatnonzero([split in (None, each) for each in splits])
+        held_out = np.flatnonzero(np.isin(splits, HELD_OUT))
+        if split != "train" or keep_copies or not len(held_out):
+            return rows
+        if (key := digest([splits, reader.labels.groups, reader.digests])) not in self._twins:
+            twins = training_twins(reader, self.signatures(), rows, held_out, self.folder)
+            self._twins[key] = list(twins)
+            if names := [describe_copy(reader, *pair) for pair in twins.items()]:
+                say(
+                    f"Left {pluralize(len(names), 'photo')} out of train, as copies of validation "
+                    f"or test photos: {summarize_names(names)}. To keep them, add --keep-copies "
+                    "(keep_copies=True in Python)."
+                )
+        return rows[~np.isin(rows, self._twins[key])]
 
 
 def open_shards(folder: str | os.PathLike[str] | Url) -> Store:

@@ -1,43 +1,62 @@
-"""Reads when a photo was taken, and by which camera, without decoding it."""
+"""Reads when and how a photo was taken, and by which camera, without decoding it."""
 
 import io
+import math
 import re
 import struct
 import warnings
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, BinaryIO, NamedTuple
+from numbers import Real
+from typing import Any, BinaryIO
 
 from PIL.ExifTags import Base as Tag
 
 from foveal.pipeline.decoding.tiff_tags import TIFF_STARTS, first_directory
+from foveal.runtime.storage import Url
+from foveal.shards.shots import Capture
 
 SEARCHED_BYTES = 2**17
 CAMERA_TAGS = (Tag.Make, Tag.Model, Tag.BodySerialNumber)
-WANTED_TAGS = (*CAMERA_TAGS, Tag.DateTimeOriginal)
+EXPOSURE_TAGS = (Tag.ExposureTime, Tag.ISOSpeedRatings, Tag.FNumber)
+BRACKET_TAGS = (Tag.ExposureBiasValue, Tag.ExposureMode)
+WANTED_TAGS = (*CAMERA_TAGS, *EXPOSURE_TAGS, *BRACKET_TAGS, Tag.DateTimeOriginal)
+AUTO_BRACKET = 2
 
 
-class Capture(NamedTuple):
-    """A camera's name, which may be empty, and its clock in seconds."""
-
-    camera: str
-    second: int
-
-
-def read_capture(path: str) -> Capture | None:
+def read_capture(path: str | Url) -> Capture | None:
     """None if the file has no valid capture time, or cannot be read."""
     with (
         suppress(OSError, ValueError, TypeError, OverflowError, SyntaxError, struct.error),
         warnings.catch_warnings(action="ignore"),  # Pillow warns of damaged tags.
-        open(path, "rb") as file,  # noqa: PTH123 - a Path is slow to make
+        _open(path) as file,
     ):
         tags = _exif(file)
         clock = map(int, re.findall(r"\d+", tags.get(Tag.DateTimeOriginal, ""))[:6])
         year, month, day, hour, minute, second = clock
         time = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
         camera = " ".join(str(tags.get(tag, "")).strip("\0 ") for tag in CAMERA_TAGS)
-        return Capture(camera.strip(), int(time.timestamp()))
+        return Capture(camera.strip(), int(time.timestamp()), *_exposure(tags))
     return None
+
+
+def _open(path: str | Url) -> BinaryIO:
+    if isinstance(path, Url):
+        return io.BytesIO(path.read_start(SEARCHED_BYTES))
+    return open(path, "rb")  # noqa: PTH123 - a Path is slow to make
+
+
+def _exposure(tags: dict[int, Any]) -> tuple[float, float, bool]:
+    """The last three fields of a Capture. A missing ISO or aperture counts as unchanged."""
+
+    def number(tag: int, default: float) -> float:
+        value = tags.get(tag)
+        return float(value) if isinstance(value, Real) and math.isfinite(value) else default
+
+    light = number(Tag.ExposureTime, 0) * number(Tag.ISOSpeedRatings, 1)
+    light /= number(Tag.FNumber, 1) ** 2 or 1
+    stops = math.log2(light) if light > 0 else math.nan
+    return number(Tag.ExposureBiasValue, 0), stops, tags.get(Tag.ExposureMode) == AUTO_BRACKET
 
 
 def _exif(file: BinaryIO) -> dict[int, Any]:

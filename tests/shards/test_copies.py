@@ -6,7 +6,8 @@ import pytest
 from PIL import Image, ImageEnhance
 
 from foveal.shards import copies
-from foveal.shards.copies import find_copies, group_copies
+from foveal.shards.copies import find_copies
+from foveal.shards.shots import FACTS, facts_of, group_photos
 from foveal.shards.signatures import from_bytes, signature
 from tests.scenery import landscape, versions
 
@@ -19,7 +20,8 @@ def grouped(images, known=()):
     ids = [f"{n:04d}" for n in range(len(images))]
     digests = [str(hash(image.tobytes())) for image in images]
     groups = [*known, *[None] * (len(ids) - len(known))]
-    return group_copies(ids, groups, digests, signatures(images))
+    facts = np.array([facts_of(digest, None, None) for digest in digests], FACTS)
+    return group_photos(ids, groups, signatures(images), facts)
 
 
 @pytest.fixture(params=["exact", "hashed"])

@@ -20,6 +20,7 @@ from foveal.shards.labels import Labels, Scale
 from foveal.shards.manifest import Manifest, ShardPlan
 from foveal.shards.recipe import FILE, Recipe, StageSpec, ViewSpec
 from foveal.shards.shard import State
+from foveal.shards.signatures import FLAT_SIGNATURE
 from foveal.shards.splits import hash_splits
 from foveal.shards.verify import verify
 
@@ -43,8 +44,11 @@ def write_store(folder, views, per_shard=2):
             with shard.write(stage) as draft:
                 for name in shard.plan.ids:
                     draft.tar.add(
-                        name, "", {"photo": Member("bin", b"x"), "view": encode(views[name])}
+                        name,
+                        ascii(name),
+                        {"photo": Member("bin", b"x"), "view": encode(views[name])},
                     )
+                    draft.signatures += FLAT_SIGNATURE
     return open_shards(folder)
 
 

@@ -9,9 +9,9 @@ from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
 from foveal.pipeline.metadata.capture import read_capture
-from foveal.shards.signatures import signature
 from foveal.tools.scoring.groups import find_groups
 from foveal.tools.scoring.score import Score
+from foveal.tools.scoring.thumbnails import signature_and_thumbnail
 from tests.samples import scenes
 
 NOON = datetime(2024, 5, 4, 12)
@@ -38,7 +38,11 @@ def shot(tmp_path):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
         image.save(path, "JPEG", exif=b"" if second is None else exif(second, camera))
-        return Score(str(path), 5.0, signature=signature(np.asarray(Image.open(path))))
+        return Score(
+            str(path),
+            5.0,
+            signature=signature_and_thumbnail(np.asarray(Image.open(path).convert("RGB"))),
+        )
 
     return save
 
@@ -128,7 +132,7 @@ def test_the_capture_is_read_from_each_format(tmp_path, form):
         noise = np.random.default_rng(0).integers(256, size=(250, 250, 3), dtype=np.uint8)
         Image.fromarray(noise).save(file, form, exif=exif(7), lossless=True, speed=10)
     (tmp_path / "photo").write_bytes(file.getvalue())
-    assert read_capture(str(tmp_path / "photo")) == ("R5", 1714824007)
+    assert read_capture(str(tmp_path / "photo"))[:2] == ("R5", 1714824007)
 
 
 def test_a_damaged_or_unset_capture_time_is_none(tmp_path):

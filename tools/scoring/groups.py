@@ -1,44 +1,51 @@
 """Groups scored photos that are one shot: copies, raw-and-JPEG pairs and bursts.
 
-A false group loses a photo from a selection, so the rules are stricter than those for splits.
+A false group loses a photo from a selection. So this divides the groups that splits use, and keeps
+only the links that colour thumbnails and EXIF confirm.
 """
 
 import hashlib
 import math
-import os
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import groupby, pairwise
 from string import ascii_lowercase
 
 import numpy as np
 from numpy.typing import NDArray
 
 from foveal.pipeline.metadata.capture import read_capture
-from foveal.runtime.photo_names import RAW_SUFFIXES
-from foveal.shards.copies import similar_pairs, threshold_among
-from foveal.shards.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES, Signatures, likeness
+from foveal.shards.copies import threshold_among
+from foveal.shards.shots import (
+    BURST_LIKENESS,
+    BURST_SPAN,
+    EARLIER_FRAMES,
+    FACTS,
+    NONE,
+    SHIFT,
+    Capture,
+    Facts,
+    Sets,
+    facts_of,
+    find_shots,
+    in_capture_order,
+)
+from foveal.shards.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES, likeness
 from foveal.tools.scoring.score import Score
+from foveal.tools.scoring.thumbnails import THUMBNAIL_BYTES, Overlay
 
 COPY_MARGIN = 0.1  # Above the threshold that keeps copies in one split.
-# One pair of unrelated photos in 10,000 is this alike, with a shift of up to 12% of the width.
-BURST_LIKENESS, SHIFT = 0.55, 2
-BURST_GAP, BURST_SPAN = 2, 9  # Seconds since the previous frame, and since the first.
+BURST_GAP = 2  # Seconds since the previous frame.
 RETAKE_LIKENESS = 0.8  # After a longer gap.
-OPEN_BURSTS = 4  # Another photo may come between two frames.
-MOST_FRAMES_A_SECOND = 60  # With more, the camera's clock has stopped.
+# How far things may move in a thumbnail, in pixels, and the largest difference that may remain.
+STILL, MOVING = (1, 20), (4, 25)
+# As shares of the frame: the largest offset of a copy, and the least travel of a panorama.
+COPY_OFFSET, SWEEP = 0.04, 0.15
+BIAS_STEP, EXPOSURE_STEP = 0.2, 0.6  # In stops. Metering alone moves exposure by a third or a half.
 TAG_LETTERS = 8
-NONE = 0
-
-# Names and signatures are kept as hashes, so that a million rows stay small. NONE means unknown.
-FACTS = np.dtype(
-    [
-        *((name, np.int64) for name in ("picture", "stem", "path_stem", "second")),
-        *(("camera", np.int32), ("is_raw", bool), ("is_scored", bool)),
-    ]
-)
+ROW_BYTES = SIGNATURE_BYTES + THUMBNAIL_BYTES
 
 
 def merit(score: Score) -> tuple[float, float]:
@@ -67,146 +74,131 @@ def find_groups(scores: Iterable[Score]) -> GroupNames:
 
     The scores need their signatures. Capture times are read from the files of those with no key.
     """
-    cameras: dict[str, int] = {}
-    names = hashlib.blake2b(digest_size=TAG_LETTERS)
+    names, is_scored = hashlib.blake2b(digest_size=TAG_LETTERS), bytearray()
     with tempfile.TemporaryFile() as file:
 
-        def facts_of(score: Score) -> tuple[int, ...]:
+        def read(score: Score) -> tuple[float, ...]:
             names.update(ascii((score.path, score.key)).encode())
-            signature = (score.signature or FLAT_SIGNATURE)[:SIGNATURE_BYTES]
-            file.write(signature)
-            picture = NONE if signature == FLAT_SIGNATURE else hash(signature)
-            if score.error or score.key is not None or score.path is None:
-                return picture, NONE, NONE, NONE, NONE, False, not score.error
-            folder, name = os.path.split(score.path)
-            stem, suffix = os.path.splitext(name.casefold())  # noqa: PTH122 - a Path is slow to make
-            second = camera = NONE
-            if capture := read_capture(score.path):
-                second, camera = (
-                    capture.second,
-                    cameras.setdefault(capture.camera, len(cameras) + 1),
-                )
-            is_raw = suffix in RAW_SUFFIXES
-            return picture, hash(stem), hash((folder, stem)), second, camera, is_raw, True
+            is_scored.append(not score.error)
+            content = score.signature or FLAT_SIGNATURE
+            file.write(content.ljust(ROW_BYTES, b"\0"))
+            picture = b"" if content.startswith(FLAT_SIGNATURE) else content
+            path = None if score.error or score.key is not None else score.path
+            return facts_of(picture, path, read_capture(path) if path else None)
 
-        facts = np.fromiter(map(facts_of, scores), FACTS)
+        facts = np.fromiter(map(read, scores), FACTS)
         if not len(facts):
             return GroupNames("", np.zeros(0, np.int64))
         file.flush()
-        signatures = np.memmap(file, np.uint8, "r").reshape(-1, SIGNATURE_BYTES)
-        groups = _Groups(facts, np.asarray(signatures))
-        groups.join_pairs()
+        groups = _Groups(facts, np.asarray(np.memmap(file, np.uint8, "r")).reshape(-1, ROW_BYTES))
+        groups.join_namesakes()
         groups.join_copies()
         groups.join_bursts()
+    numbers, scored = np.zeros(len(facts), np.int64), np.frombuffer(is_scored, bool)
+    _, firsts, sets = np.unique(groups.leaders()[scored], return_index=True, return_inverse=True)
+    numbers[scored] = firsts.argsort().argsort()[sets] + 1
     tag = "".join(ascii_lowercase[byte % len(ascii_lowercase)] for byte in names.digest())
-    return GroupNames(tag, groups.numbers())
+    return GroupNames(tag, numbers)
 
 
-class _Groups:
-    """Disjoint sets of rows. A set's leader stands for it when two sets are compared."""
+class _Groups(Sets):
+    """The confirmed groups. A leader's facts hold the capture of any photo in its set."""
 
-    def __init__(self, facts: NDArray[np.void], signatures: Signatures) -> None:
-        self.facts, self.signatures = facts, signatures
-        self.parents, self.sizes = np.arange(len(facts)), np.ones(len(facts), np.int32)
-        # For a leader, the capture of any photo in its set.
-        self.cameras, self.seconds = facts["camera"].copy(), facts["second"].copy()
+    def __init__(self, facts: Facts, rows: NDArray[np.uint8]) -> None:
+        super().__init__(len(facts))
+        self.facts, self.sizes = facts, np.ones(len(facts), np.int32)
+        self.signatures, self.thumbnails = rows[:, :SIGNATURE_BYTES], rows[:, SIGNATURE_BYTES:]
+        self.shots = find_shots(self.signatures, facts)
 
-    def join_pairs(self) -> None:
-        """Files of one name in one folder, and a raw file's twin in another folder."""
-        is_raw = self.facts["is_raw"]
-        for rows in self._alike_in("path_stem"):
-            for one, other in combinations(rows[:MOST_FRAMES_A_SECOND], 2):
-                if self.facts["camera"][[one, other]].all():
-                    is_pair = np.ptp(self.facts["second"][[one, other]]) <= 1
-                else:
-                    is_pair = is_raw[[one, other]].any() or self._like(one, other, BURST_LIKENESS)
-                if is_pair:
-                    self._join(one, other)
-        for rows in self._alike_in("camera", "second", "stem"):
-            if len(rows) == 2 and is_raw[rows].sum() == 1:
-                self._join(*rows)
+    def join_namesakes(self) -> None:
+        """A raw file and its twin, which may be developed in any way, and two forms of a photo."""
+        for one, other in self.shots.namesakes:
+            if self.facts["is_raw"][[one, other]].any() or self._match(one, other, STILL):
+                self._join(one, other)
 
     def join_copies(self) -> None:
         """Photos that look the same, unless one camera took them at different times."""
-        is_distinct = self.facts["picture"] != NONE
-        for first, *others in self._alike_in("picture"):
-            is_distinct[others] = False
-            for other in others:
-                self._join(first, other)
-        rows = np.flatnonzero(is_distinct)
-        threshold = threshold_among(len(rows) or 1) + COPY_MARGIN
-        for one, other, _ in similar_pairs(self.signatures, rows, rows):
-            one, other = self._leader(one), self._leader(other)
-            same_camera = self.cameras[one] == self.cameras[other]
-            if one == other or (same_camera and self.seconds[one] != self.seconds[other]):
+        threshold = threshold_among(len(self.facts)) + COPY_MARGIN
+        for link in self.shots.copies:
+            one, other = map(self.leader, link)
+            if one == other:
                 continue
-            if likeness(self.signatures[one], self.signatures[other]) >= threshold:
+            first, second = self.facts[one], self.facts[other]
+            is_retake = first["camera"] == second["camera"] and first["second"] != second["second"]
+            is_same = first["picture"] == second["picture"] and not self._is_bracket(one, other)
+            if is_same or (
+                not is_retake
+                and likeness(self.signatures[one], self.signatures[other]) >= threshold
+                and self._match(one, other, STILL, COPY_OFFSET)
+            ):
                 self._join(one, other)
 
     def join_bursts(self) -> None:
-        """Each frame must be like the first and soon after it, so a time-lapse cannot chain."""
-        is_timed = self.facts["camera"] != NONE
-        for same_time in self._alike_in("camera", "second"):
-            is_timed[same_time] = len(same_time) <= MOST_FRAMES_A_SECOND
-        cameras, seconds, rows = (
-            self.facts["camera"],
-            self.facts["second"],
-            np.flatnonzero(is_timed),
+        """Divide the frames of each proposed group into bursts."""
+        rows = in_capture_order(
+            self.facts, np.flatnonzero(self.leaders() == np.arange(len(self.facts)))
         )
-        rows = rows[np.lexsort((seconds[rows], cameras[rows]))]
-        _, one_of_each_set = np.unique(self._leaders()[rows], return_index=True)
-        bursts: deque[list[int]] = deque(maxlen=OPEN_BURSTS)  # The first and the last frame.
-        for row in rows[np.sort(one_of_each_set)].tolist():
+        rows = rows[np.argsort(self.shots.leaders[rows], kind="stable")]
+        for _, group in groupby(
+            rows.tolist(), lambda r: (self.shots.leaders[r], self.facts["camera"][r])
+        ):
+            frames = list(group)
+            self._join_frames(frames, COPY_OFFSET if self._is_sweep(frames) else np.inf)
+
+    def _join_frames(self, frames: list[int], most_offset: float) -> None:
+        """Each frame must be like the first and soon after it, so a time-lapse cannot chain."""
+        seconds = self.facts["second"]
+        bursts: deque[list[int]] = deque(maxlen=EARLIER_FRAMES)  # The first and the last frame.
+        for row in frames:
             for burst in bursts:
                 first, last = burst
-                if cameras[row] != cameras[first] or seconds[row] - seconds[first] > BURST_SPAN:
-                    continue
                 is_quick = seconds[row] - seconds[last] <= BURST_GAP
-                if self._like(first, row, BURST_LIKENESS if is_quick else RETAKE_LIKENESS):
+                least, tolerance = (
+                    (BURST_LIKENESS, MOVING) if is_quick else (RETAKE_LIKENESS, STILL)
+                )
+                if (
+                    seconds[row] - seconds[first] <= BURST_SPAN
+                    and likeness(self.signatures[first], self.signatures[row], SHIFT) >= least
+                    and self._match(first, row, tolerance, most_offset)
+                ):
                     self._join(first, row)
                     burst[1] = row
                     break
             else:
                 bursts.appendleft([row, row])
 
-    def numbers(self) -> NDArray[np.int64]:
-        numbers, is_scored = np.zeros(len(self.facts), np.int64), self.facts["is_scored"]
-        leaders = self._leaders()[is_scored]
-        _, firsts, sets = np.unique(leaders, return_index=True, return_inverse=True)
-        numbers[is_scored] = firsts.argsort().argsort()[sets] + 1
-        return numbers
+    def _is_sweep(self, frames: list[int]) -> bool:
+        """Whether the camera turned across the scene, as it does for a panorama."""
+        if len(frames) < 3:
+            return False
+        steps = [Overlay(*self.thumbnails[list(pair)]).offset for pair in pairwise(frames)]
+        return bool(np.ptp(np.cumsum([(0, 0), *steps], axis=0), axis=0).max() > SWEEP)
 
-    def _alike_in(self, *fields: str) -> Iterator[list[int]]:
-        """Sets of two or more rows that agree in these fields, the first of which is known."""
-        rows = np.flatnonzero(self.facts[fields[0]] != NONE)
-        rows = rows[np.lexsort([self.facts[field][rows] for field in fields])]
-        changes = np.any([np.diff(self.facts[field][rows]) != 0 for field in fields], axis=0)
-        edges = np.flatnonzero(np.r_[True, changes, True])
-        for n in np.flatnonzero(np.diff(edges) > 1):
-            yield rows[edges[n] : edges[n + 1]].tolist()
+    def _match(
+        self, one: int, other: int, tolerance: tuple[int, int], most_offset: float = np.inf
+    ) -> bool:
+        """Whether two photos have one exposure, and the same colours in the same places."""
+        if self._is_bracket(one, other):
+            return False
+        overlay, (reach, most) = Overlay(*self.thumbnails[[one, other]]), tolerance
+        return bool(abs(overlay.offset).max() <= most_offset and overlay.difference(reach) <= most)
 
-    def _like(self, one: int, other: int, threshold: float) -> bool:
-        return likeness(self.signatures[one], self.signatures[other], SHIFT) >= threshold
-
-    def _leader(self, row: int) -> int:
-        while self.parents[row] != row:
-            row = int(self.parents[row])
-        return row
-
-    def _leaders(self) -> NDArray[np.int64]:
-        leaders = self.parents
-        while not np.array_equal(leaders, above := leaders[leaders]):
-            leaders = above
-        return leaders
+    def _is_bracket(self, one: int, other: int) -> bool:
+        """Whether the camera exposed two photos differently on purpose."""
+        pair = self.facts[[one, other]]
+        step = 0 if pair["is_bracket"].any() else EXPOSURE_STEP
+        differs = np.ptp(pair["bias"]) > BIAS_STEP or np.ptp(pair["exposure"]) > step
+        return bool(pair["camera"].all() and differs)
 
     def _join(self, one: int, other: int) -> None:
         """The larger set keeps its leader, so that a slow pan cannot drag the leader along."""
-        kept, joined = self._leader(one), self._leader(other)
-        if kept == joined:
+        kept, joined = self.leader(one), self.leader(other)
+        if kept == joined or self.shots.leaders[kept] != self.shots.leaders[joined]:
             return
         if self.sizes[joined] > self.sizes[kept]:
             kept, joined = joined, kept
         self.parents[joined] = kept
         self.sizes[kept] += self.sizes[joined]
-        if self.cameras[kept] == NONE:
-            self.cameras[kept], self.seconds[kept] = self.cameras[joined], self.seconds[joined]
+        if self.facts["camera"][kept] == NONE:
+            for field in Capture._fields:
+                self.facts[field][kept] = self.facts[field][joined]
