@@ -27,6 +27,7 @@ class LabelSource:
     tables_were_given: bool
     options: dict[str, str]
     test_ids: list[str]
+    root_name: str = ""  # The name of the photos' folder. Earlier stores did not record it.
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,12 @@ class Sets:
     """Disjoint sets of rows. A set's leader stands for it when two sets are compared."""
 
     def __init__(self, count: int) -> None:
-        self.parents = np.arange(count)
+        self.parents, self.sizes = np.arange(count), np.ones(count, np.int32)
+
+    def merge(self, kept: int, joined: int) -> None:
+        """Merge two leaders' sets. Keep the larger one's, or a slow pan drags the leader along."""
+        self.parents[joined] = kept
+        self.sizes[kept] += self.sizes[joined]
 
     def leader(self, row: int) -> int:
         while (parent := int(self.parents[row])) != row:
@@ -106,10 +111,10 @@ def find_shots(signatures: Signatures, facts: Facts, groups: Sequence[str | None
 
     def join(one: int, other: int, threshold: float | None = None) -> None:
         pair = sets.leader(one), sets.leader(other)
-        kept, joined = sorted(pair, key=lambda row: (is_new[row], ranks[row]))
+        kept, joined = sorted(pair, key=lambda row: (is_new[row], -sets.sizes[row], ranks[row]))
         is_free = kept != joined and is_new[joined]
         if is_free and (threshold is None or similarity(*signatures[[kept, joined]]) >= threshold):
-            sets.parents[joined] = kept
+            sets.merge(kept, joined)
 
     def copies() -> Iterator[tuple[int, int]]:
         for first, *others in alike_in(facts, "picture"):

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from foveal.pipeline.decoding import Rejected, open_image, open_stored, read_header, to_srgb
-from foveal.pipeline.decoding.drafts import DRAFT, is_large, reduced_size
+from foveal.pipeline.decoding.drafts import DRAFT, is_large, original_size, reduced_size
 from foveal.pipeline.decoding.reasons import NEEDS_RAW, OUT_OF_MEMORY
 from foveal.pipeline.decoding.reduce import reduce_quickly
 from foveal.pipeline.photo import Photo
@@ -112,13 +112,13 @@ class Ingest:
 
     def _quickly(self, image: Image.Image) -> Photo | None:
         reduced = reduce_quickly(image, self.working_size) if self.decode == REDUCED else None
-        return None if reduced is None else Photo(np.asarray(reduced), was_large=True)
+        return None if reduced is None else Photo(np.asarray(reduced), True, original_size(image))
 
     def _exactly(self, image: Image.Image) -> Photo:
         upright = to_srgb(image)
         if (size := reduced_size(upright.size, self.working_size)) != upright.size:
             upright = upright.resize(size, Image.Resampling.LANCZOS)
-        return Photo(np.asarray(upright), is_large(image, self.working_size))
+        return Photo(np.asarray(upright), is_large(image, self.working_size), original_size(image))
 
 
 def _stripped_file(image: Image.Image, content: bytes) -> Member | None:

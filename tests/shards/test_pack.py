@@ -20,6 +20,7 @@ from foveal.runtime.errors import FovealError
 from foveal.shards import pack as packing
 from foveal.shards.codec import Member
 from foveal.shards.pack import pack
+from foveal.shards.signatures import FLAT_SIGNATURE
 from foveal.shards.splits import SPLITS
 from tests.samples import contents, gap, picture, times, touched
 from tests.shards.test_store import flip, write_store
@@ -224,7 +225,8 @@ def store_of_photos(folder, photos):
     for shard in store.shards:
         with shard.write("ingest") as draft:
             for name in shard.plan.ids:
-                draft.tar.add(name, "", {"photo": photos[name]})
+                draft.tar.add(name, ascii(name), {"photo": photos[name]})
+                draft.signatures += FLAT_SIGNATURE
     return store
 
 
@@ -296,7 +298,7 @@ def test_a_users_files_are_never_touched(small, tmp_path, name, after_a_pack, me
 def test_no_member_gets_a_name_that_webdataset_would_unpickle(tmp_path):
     store = store_of(tmp_path / "store", {"a": np.zeros(1)})
     with store.shards[0].write("paint") as draft:
-        draft.tar.add("a", "", {"view": Member("pkl", pickle.dumps(1))})
+        draft.tar.add("a", ascii("a"), {"view": Member("pkl", pickle.dumps(1))})
     pack(store, ["view"], tmp_path / "pack")
     assert set(members(tmp_path / "pack")) == {"a.json", "a.view.bin"}
 

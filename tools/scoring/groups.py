@@ -106,7 +106,7 @@ class _Groups(Sets):
 
     def __init__(self, facts: Facts, rows: NDArray[np.uint8]) -> None:
         super().__init__(len(facts))
-        self.facts, self.sizes = facts, np.ones(len(facts), np.int32)
+        self.facts = facts
         self.signatures, self.thumbnails = rows[:, :SIGNATURE_BYTES], rows[:, SIGNATURE_BYTES:]
         self.shots = find_shots(self.signatures, facts)
 
@@ -191,14 +191,11 @@ class _Groups(Sets):
         return bool(pair["camera"].all() and differs)
 
     def _join(self, one: int, other: int) -> None:
-        """The larger set keeps its leader, so that a slow pan cannot drag the leader along."""
-        kept, joined = self.leader(one), self.leader(other)
+        """Join two sets, but never across the groups that splits use."""
+        kept, joined = sorted(map(self.leader, (one, other)), key=lambda row: -self.sizes[row])
         if kept == joined or self.shots.leaders[kept] != self.shots.leaders[joined]:
             return
-        if self.sizes[joined] > self.sizes[kept]:
-            kept, joined = joined, kept
-        self.parents[joined] = kept
-        self.sizes[kept] += self.sizes[joined]
+        self.merge(kept, joined)
         if self.facts["camera"][kept] == NONE:
             for field in Capture._fields:
                 self.facts[field][kept] = self.facts[field][joined]
