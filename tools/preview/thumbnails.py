@@ -71,7 +71,7 @@ def make_thumbnails(
     scores: Sequence[Score], find: Callable[[str], str], image_column: str | None = None
 ) -> dict[Score, Thumbnail]:
     """Decode these photos and samples. `find` says where a score's `path` leads."""
-    decoders, decoding = DecoderPool(), Decoding(ThumbnailIngest(SIDE, REDUCED))
+    decoders, decoding = DecoderPool(), Decoding(ThumbnailIngest(SIDE, REDUCED), fingerprints=False)
 
     def make(item: tuple[Score, Source]) -> tuple[Score, Thumbnail]:
         score, source = item

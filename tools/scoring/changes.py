@@ -1,6 +1,7 @@
 """Checks that the photos which a file of scores names are still those that were scored."""
 
 import io
+import math
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -16,6 +17,16 @@ from foveal.tools.scoring.score_file import ScoredFiles
 
 SAME_TIME_SECONDS = 2  # Some file systems round times by this much.
 ROWS_PER_TASK = 16
+# How far a CPU's int8 and a GPU may differ on a photo, on a scale that ends at 1, at 10 or higher.
+SAME_SCORE = {1: 0.05, 10: 0.2, math.inf: 2}
+
+
+def disagree(one: Score, other: Score) -> bool:
+    """Whether two rows of one model for one name are about different pictures."""
+    if one.fingerprint and other.fingerprint:
+        return one.fingerprint != other.fingerprint
+    low, high = sorted((one.score or 0, other.score or 0))
+    return high - low > next(gap for end, gap in SAME_SCORE.items() if max(high, -low) <= end)
 
 
 class Changes:

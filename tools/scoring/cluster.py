@@ -10,13 +10,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 
 import torch
 from distributed import Client
 
-from foveal.pipeline.executors.dispatch import Task, run_tasks
+from foveal.pipeline.executors.dispatch import Task, run_with_retry
 from foveal.pipeline.executors.local import local_task, local_workers
 from foveal.pipeline.executors.remote import connect, remote_task
 from foveal.pipeline.executors.resources import Work, WorkerResources
@@ -45,7 +45,7 @@ class Request:
 
     run: Path | None  # Absolute. With none, the model is `builtin`.
     builtin: str | None
-    digest: str  # Of the weights, as the command read them.
+    model_id: str  # As the command read the model.
     precision: str
     image_column: str | None
     signatures: bool
@@ -64,11 +64,11 @@ def score_on_cluster(
     if not (first := list(islice(blocks, 1 if scheduler else MOST_LOCAL_WORKERS))):
         return
     with _workers(len(first), device, scheduler, workers_per_gpu) as (client, make_task):
-        run = partial(_run_blocks, client, make_task, request)
-        # Dask also blames the tasks that only waited on a dying worker, so each gets another run.
-        crashed: list[Block] = []
-        yield from run(chain(first, blocks), crashed.append)
-        yield from run(crashed, _give_up)
+        task_for = partial(_task_for, make_task, request)
+        for block, result in run_with_retry(
+            client, chain(first, blocks), task_for, describe=lambda block: block[0].path
+        ):
+            yield ((block[place], row) for place, row in pickle.loads(result))
 
 
 @contextmanager
@@ -99,41 +99,16 @@ def _blocks(sources: Iterable[Source]) -> Iterator[Block]:
         yield files
 
 
-def _run_blocks(
-    client: Client,
-    make_task: TaskMaker,
-    request: Request,
-    blocks: Iterable[Block],
-    on_crash: Callable[[Block], None],
-) -> Iterator[Rows]:
-    running: dict[int, Block] = {}
-    numbers = count()
-
-    def task_for(block: Block) -> Task:
-        running[next(numbers)] = block
-        # A worker has another working folder.
-        sources = [replace(s, path=_absolute(s.path), number=n) for n, s in enumerate(block)]
-        paths = [Path(source.path) for source in sources if "://" not in source.path]
-        work = partial(_score_block, request, sources)
-        return make_task([*filter(None, [request.run]), *paths], work)
-
-    for number, survived, result in run_tasks(client, map(task_for, blocks)):
-        block = running.pop(number)
-        if survived:
-            yield ((block[place], row) for place, row in pickle.loads(result))
-        else:
-            on_crash(block)
+def _task_for(make_task: TaskMaker, request: Request, block: Block) -> Task:
+    # A worker has another working folder.
+    sources = [replace(s, path=_absolute(s.path), number=n) for n, s in enumerate(block)]
+    paths = [Path(source.path) for source in sources if "://" not in source.path]
+    work = partial(_score_block, request, sources)
+    return make_task([*filter(None, [request.run]), *paths], work)
 
 
 def _absolute(path: str) -> str:
     return path if "://" in path else str(Path(path).absolute())
-
-
-def _give_up(block: Block) -> None:
-    raise FovealError(
-        f"Workers keep dying on {block[0].path}, and may be out of memory. "
-        "Give them more, and run the same command again."
-    )
 
 
 def _score_block(request: Request, sources: Block, resources: WorkerResources) -> bytes:
@@ -143,13 +118,14 @@ def _score_block(request: Request, sources: Block, resources: WorkerResources) -
         _thread.request = _thread.scorer = None  # Free the last command's model first.
         with _loading:
             checkpoint = load_model(request.run, request.builtin)
-            if checkpoint.digest() != request.digest:
-                raise FovealError(
-                    f"A worker reads other weights for {request.run or request.builtin} than this "
-                    "command did. Give every worker the same model, and not one that is training."
-                )
             device = torch.device(resources.device)
-            _thread.scorer = Scorer(checkpoint, device, request.precision, resources.threads)
-            _thread.request = request
+            scorer = Scorer(checkpoint, device, request.precision, resources.threads)
+            if scorer.model_id != request.model_id:
+                raise FovealError(
+                    f"A worker reads other weights or code for {request.run or request.builtin} "
+                    "than this command did. Give every worker the same model, and not one that is "
+                    "training."
+                )
+            _thread.request, _thread.scorer = request, scorer
     scores = score_sources(_thread.scorer, sources, request.image_column, request.signatures)
     return pickle.dumps([(source.number, row) for source, row in to_rows(scores)])

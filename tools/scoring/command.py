@@ -22,7 +22,7 @@ from foveal.tools.scoring.groups import find_groups
 from foveal.tools.scoring.journal import Journal, Rows, to_rows
 from foveal.tools.scoring.samples import score_sources
 from foveal.tools.scoring.score import Score
-from foveal.tools.scoring.scorer import Scorer
+from foveal.tools.scoring.scorer import Scorer, model_id
 from foveal.tools.scoring.sources import Inputs, Source, open_inputs
 from foveal.train.builtin import DESCRIPTIONS
 from foveal.train.models import model_class
@@ -111,8 +111,8 @@ class _Scoring:
             path = file.with_name(f".{file.name}{JOURNAL_SUFFIX}")
             if path.exists():
                 say(f"Resuming {file}.")
-        model = path and self.checkpoint.digest(), self.options.precision
-        settings = self.options.image_column, self.columns.groups, *model
+        model = scorer.model_id if scorer else model_id(self.checkpoint)
+        settings = self.options.image_column, self.columns.groups, model, self.options.precision
         try:
             with closing(Journal(path, settings)) as journal:
                 self._fill(journal, scorer)
@@ -184,7 +184,7 @@ class _Scoring:
         request = Request(
             run,
             checkpoint.builtin,
-            checkpoint.digest(),
+            model_id(checkpoint),
             options.precision,
             options.image_column,
             self.columns.groups,

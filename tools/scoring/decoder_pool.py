@@ -7,6 +7,7 @@ Messages are pickles with a length prefix. `multiprocessing.connection` does not
 its writes to a dead child raise SIGPIPE, and it waits for the GIL after each partial read.
 """
 
+import io
 import os
 import pickle
 import socket
@@ -16,16 +17,19 @@ import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from PIL import Image
 
 from foveal.pipeline.decoding import CRASHES, Rejected
+from foveal.pipeline.decoding.fingerprint import fingerprint
+from foveal.pipeline.decoding.formats import identify
 from foveal.pipeline.photo import Photo, to_square
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.process import own_process
-from foveal.shards.signatures import signature
+from foveal.tools.scoring.thumbnails import signature_and_thumbnail
 
 SCRIPT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
 CHILD_ENVIRONMENT = {
@@ -44,6 +48,7 @@ class Decoded(NamedTuple):
 
     photo: Photo
     signature: bytes | None
+    fingerprint: str | None
 
 
 Result = Decoded | Rejected
@@ -55,8 +60,11 @@ class Decoding(NamedTuple):
     ingest: Ingest
     side: int | None = None  # If given, only the photo's square of this side is kept.
     signatures: bool = False
+    fingerprints: bool = True
 
     def __call__(self, source: Path | bytes | Image.Image) -> Result:
+        # Before decoding, so that a file which is replaced meanwhile shows as changed.
+        mark = _fingerprint(source) if self.fingerprints else None
         try:
             if isinstance(source, Image.Image):
                 photo = self.ingest.from_image(source)
@@ -64,8 +72,22 @@ class Decoding(NamedTuple):
                 photo = self.ingest.from_file(source)
         except Rejected as reason:
             return Rejected(str(reason))  # Without its traceback, which holds the image.
-        signed = signature(photo.pixels) if self.signatures else None
-        return Decoded(Photo(to_square(photo.image, self.side)) if self.side else photo, signed)
+        signed = signature_and_thumbnail(photo.pixels) if self.signatures else None
+        if self.side:
+            photo = replace(photo, pixels=to_square(photo.image, self.side))
+        return Decoded(photo, signed, mark)
+
+
+def _fingerprint(source: Path | bytes | Image.Image) -> str | None:
+    if isinstance(source, Image.Image):
+        return None
+    with (
+        suppress(OSError, MemoryError, Rejected),  # Decoding then gives the reason.
+        io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file,
+    ):
+        identify(file)  # So that a video is not read to its end.
+        return fingerprint(file)
+    return None
 
 
 class DecoderPool:

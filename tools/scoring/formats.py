@@ -21,7 +21,8 @@ if TYPE_CHECKING:  # It imports torch, and a wrong --out is refused before that.
 DIGITS = 4
 BARS = " ▁▂▃▄▅▆▇█"
 FIGURES = ("score", "spread", "percentile")
-TEXTS = ("path", "key", "model", "group", "error")
+SIZES = ("width", "height")
+TEXTS = ("path", "key", "model", "group", "error", "fingerprint", "model_id", "image_column")
 SUFFIXES = {
     ".csv": "csv",
     ".json": "json",
@@ -54,7 +55,8 @@ class Columns:
     def last(self) -> tuple[str, ...]:
         """Those that come after it."""
         builtin = (*heads_of(self.builtin), "model") if self.builtin else ()
-        return builtin + ("group",) * self.groups + ("error",) * self.data_set
+        names = builtin + ("group",) * self.groups + ("error",) * self.data_set
+        return names + (*SIZES, "fingerprint", "model_id") + ("image_column",) * self.data_set
 
     @property
     def header(self) -> list[str]:
@@ -146,7 +148,8 @@ def _parquet(scores: Iterable[Score], columns: Columns, file: BinaryIO) -> None:
     def encoded(cell: Any) -> Any:  # Names can hold bytes that are not UTF-8.
         return cell.encode(errors="backslashreplace") if isinstance(cell, str) else cell
 
-    schema = pa.schema({n: pa.string() if n in TEXTS else pa.float64() for n in columns.header})
+    types = dict.fromkeys(TEXTS, pa.string()) | dict.fromkeys(SIZES, pa.int64())
+    schema = pa.schema({name: types.get(name, pa.float64()) for name in columns.header})
     rows = (list(map(encoded, _cells(score, columns))) for score in scores)
     with ParquetWriter(file, schema) as writer:
         for group in in_batches(rows, PARQUET_GROUP_ROWS):

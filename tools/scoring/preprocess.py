@@ -40,6 +40,7 @@ class Preprocessed:
     path: str | None
     photo: Photo | None = None
     signature: bytes | None = None
+    fingerprint: str | None = None
     error: str | None = None
     views: dict[str, Array] = field(default_factory=dict)
 
@@ -50,7 +51,7 @@ def expand(inputs: Iterable[Item], *, report: bool = False) -> Iterator[Item | P
     for item in inputs:
         if isinstance(item, str | os.PathLike) and os.path.isdir(item):  # noqa: PTH112 - it never raises
             unreadable: list[Path] = []
-            for prefix, names in walk(Path(item), unreadable.append):
+            for prefix, names in walk(Path(item), unreadable.append, report=report):
                 folder = Path(item, prefix)
                 photos = find_photos(folder, names)
                 if len(photos) < len(names):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from foveal.tools.containers import read_samples
+from foveal.tools.containers import is_parquet, read_samples
 from foveal.tools.scoring.score import Score
 from foveal.tools.scoring.scorer import Scorer
 from foveal.tools.scoring.sources import Source
@@ -38,5 +38,7 @@ def score_sources(
         source, key, error = waiting.popleft()
         if source.is_container:
             score = replace(score, path=source.path, key=key, error=error or score.error)
+            if image_column and is_parquet(source.path):
+                score = replace(score, image_column=image_column)
         yield source, score
     yield from ended()

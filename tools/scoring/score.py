@@ -26,7 +26,7 @@ class Score:
             rating. None for an image that was already decoded.
         model_id: Letters that change with the model's weights, settings and code.
         image_column: The Parquet column that was scored, if `--image-column` named it.
-        signature: The perceptual hash that finds copies, if it was asked for.
+        signature: The perceptual hash and the thumbnail that find copies, if they were asked for.
     """
 
     path: str | None

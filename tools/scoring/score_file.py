@@ -45,21 +45,37 @@ def read_scores(path: Path) -> Iterator[Score]:
         raise FovealError(f"{path} is not a file of scores. Run `{words}`, and give scores.csv.")
     if not path.is_file():
         raise FovealError(f"There is no file {path}. Give the file that `foveal score` wrote.")
-    model = None
+    first = None
     try:
         for line, record in _records(path):
             try:
                 score = _to_score(record)
             except ValueError as problem:
                 raise FovealError(f"{path}, row {line}: {problem}. Fix or delete it.") from None
-            if score.model and score.model != (model := model or score.model):
-                raise FovealError(
-                    f"{path} has scores by {model} and by {score.model}, which cannot be ranked "
-                    "together. Score all the photos with one model."
-                )
+            if not score.error:
+                if first is None or not (first.model_id or _is_other_model(first, score)):
+                    first = score
+                if _is_other_model(first, score):
+                    raise FovealError(
+                        f"{path} has scores by {_model_name(first)} and by {_model_name(score)}, "
+                        "which cannot be ranked together. Score all the photos with one model."
+                    )
             yield score
     except UnicodeError:
         raise FovealError(f"Cannot read {path} as UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+
+def _is_other_model(one: Score, other: Score) -> bool:
+    """A row with no `model_id` goes with another only by the name of a built-in model."""
+    if one.model and one.model == other.model and not (one.model_id and other.model_id):
+        return False
+    return (one.model, one.model_id) != (other.model, other.model_id)
+
+
+def _model_name(score: Score) -> str:
+    if not score.model_id:
+        return score.model or "an unnamed model"
+    return f"{score.model or 'a run'} ({score.model_id})"
 
 
 class ScoredFiles:

@@ -1,5 +1,6 @@
 """Scores photos with a trained run or a built-in model."""
 
+import hashlib
 import io
 import os
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from foveal.pipeline.batch import batch_size_for
+from foveal.pipeline.decoding.fingerprint import as_letters
 from foveal.runtime.devices import backend_of, find_devices, has_fast_int8
 from foveal.runtime.errors import check_choice
 from foveal.runtime.threads import core_count
@@ -19,7 +22,7 @@ from foveal.runtime.transfers import fetch
 from foveal.shards.labels import Floats
 from foveal.tools.scoring import PRECISIONS
 from foveal.tools.scoring.heads import load_heads
-from foveal.tools.scoring.parallel import map_batches
+from foveal.tools.scoring.parallel import GPU_THREADS, map_batches
 from foveal.tools.scoring.preprocess import Input, Preprocessed, Preprocessor
 from foveal.tools.scoring.score import Score
 from foveal.train.builtin import COMBINED
@@ -62,6 +65,7 @@ class Scorer:
             self.card.recipe, self.card.views, device, keep_photos=False
         )
         check_versions(self.card.stage_versions, self._preprocessor.recipe, self.card.views)
+        self.model_id = model_id(checkpoint)
         is_int8 = precision == "auto" and has_fast_int8(device) and self.model.quantize()
         self._in_fp32 = is_int8 or precision == "fp32"  # Beside int8 layers, the rest is fp32.
         self._validation_scores = np.sort(checkpoint.validation_scores)
@@ -70,7 +74,8 @@ class Scorer:
         if backend_of(device).is_accelerator:
             self._cores = cores or core_count()
             self._batch_size = min(
-                self._preprocessor.batch_size, inference_batch_size(device, side)
+                batch_size_for(device, self._preprocessor.ingest.working_size, GPU_THREADS),
+                inference_batch_size(device, side, GPU_THREADS),
             )
         else:
             self._cores = cores or min(core_count(), torch.get_num_threads())
@@ -140,9 +145,9 @@ class Scorer:
         is_any_readable = any(item.photo for item in batch)
         views = self._preprocessor.make_views(batch) if is_any_readable else None
         figures = iter(self._predict(views) if views else ())
-        to_score = partial(Score, model=self.builtin)
+        to_score = partial(Score, model=self.builtin, model_id=self.model_id)
         return [
-            to_score(item.path, signature=item.signature, **next(figures))
+            to_score(item.path, **_content(item), **next(figures))
             if item.photo
             else to_score(item.path, error=item.error)
             for item in batch
@@ -173,6 +178,18 @@ class Scorer:
                 100 * self._validation_scores.searchsorted(scores) / count
             ).tolist()
         return figures
+
+
+def model_id(checkpoint: Checkpoint) -> str:
+    """The model's identity, as rows of scores give it."""
+    return as_letters(hashlib.sha256(checkpoint.identity().encode()).digest())
+
+
+def _content(item: Preprocessed) -> dict[str, Any]:
+    """The fields of `Score` that say what was scored."""
+    width, height = (item.photo and item.photo.original_size) or (None, None)
+    marks = {"signature": item.signature, "fingerprint": item.fingerprint}
+    return {"width": width, "height": height, **marks}
 
 
 def _is_one_photo(photos: object) -> bool:

@@ -91,6 +91,11 @@ class Choice:
         for path, rows in groupby(self.rows(), lambda row: str(row.path)):
             yield path, {row.key: row for row in rows}
 
+    def containers(self) -> list[str]:
+        """The tars and Parquet files that have scored rows, chosen or not."""
+        rows = self._db.execute("SELECT DISTINCT path FROM distinct_rows WHERE key IS NOT NULL")
+        return [os.fsdecode(path) for (path,) in rows]
+
     def _rows(self) -> Iterator[tuple[object, ...]]:
         for score in read_scores(self._scores):
             if score.error:
