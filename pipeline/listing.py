@@ -18,7 +18,10 @@ from foveal.runtime.threads import map_ahead
 
 # Videos and their thumbnails that start as a photo does.
 VIDEO_SUFFIXES = (".thm", ".mjpg", ".mjpeg", ".crm")
-SIDECAR_SUFFIXES = (".xmp", ".aae", ".pp3", ".dop", ".json", ".txt", ".xml", ".mov", ".mp4")
+SIDECAR_SUFFIXES = (
+    *(".xmp", ".acr", ".aae", ".pp3", ".arp", ".dop", ".on1", ".rrdata"),
+    *(".json", ".txt", ".caption", ".xml", ".yml", ".mov", ".mp4", ".wav"),
+)
 
 RUN_MARKERS = {"run.json", "best.pt"}  # A run's folder holds a plot, which is not a photo.
 FIT_MARKER = "foveal-fit.json"  # `foveal fit` writes it first, long before there is a model.

@@ -2,12 +2,13 @@
 
 import io
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from PIL import Image, ImageFile, IptcImagePlugin, PngImagePlugin, TiffImagePlugin
+from PIL import Image, PngImagePlugin, TiffImagePlugin, TiffTags
 
 from foveal.pipeline.datasets.xmp import BadXmp, Xmp
 from foveal.pipeline.decoding.formats import SIGNATURE_BYTES, format_of
@@ -19,6 +20,9 @@ SEARCHED_BYTES = 2**21
 PACKET = re.compile(rb"<(x:x[ma]pmeta)\b.*?(</\1>|\Z)", re.DOTALL)
 EXIF_START = re.compile(rb"(CMT1|Exif\0\0)(?=II\*\0|MM\0\*)")
 PNG_METADATA = (b"iTXt", b"tEXt", b"zTXt", b"eXIf")
+IPTC_RESOURCE = 0x0404
+# What comes before the IPTC among Photoshop's resources: a mark, a short name and a length.
+BEFORE_IPTC = re.compile(rb"\A.*?8BIM\x04\x04(\0\0|.\w+\0?)....", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -27,27 +31,28 @@ class Embedded:
 
     xmp: Xmp = field(default_factory=Xmp)
     exif: Mapping[int, Any] = field(default_factory=dict)
-    iptc: Mapping[tuple[int, int], Any] = field(default_factory=dict)
+    iptc: Mapping[tuple[int, int], list[bytes]] = field(default_factory=dict)
 
 
 def read_embedded(path: Path) -> Embedded:
     """Raises `Rejected`, `BadXmp` or `OSError` if a rating in the photo may be unreadable."""
-    iptc = None
     with path.open("rb") as file, rejecting_damage():
         kind = format_of(file.read(SIGNATURE_BYTES))
         file.seek(0)
         if kind in ("JPEG", "WEBP", "AVIF"):
-            image = Image.open(file, formats=[kind])
-            info, iptc = image.info, _iptc(image)
+            info = Image.open(file, formats=[kind]).info
         elif kind == "HEIF":
             info = import_extra(NEEDS_HEIC).open_heif(file).info
         elif kind == "PNG":
             info = _png_info(file)
         else:
             packet, exif = _from_tiff_or_raw(file)
-            return Embedded(_parse(packet), exif)
+            iptc = exif.get(TiffImagePlugin.IPTC_NAA_CHUNK)
+            iptc = iptc or exif.get(TiffImagePlugin.PHOTOSHOP_CHUNK)
+            return Embedded(_parse(packet), exif, _iptc(iptc))
         exif = _tags(io.BytesIO((info.get("exif") or b"").removeprefix(b"Exif\0\0")))
-    return Embedded(_parse(info.get("xmp")), exif, iptc or {})
+    iptc = info.get("iptc") or info.get("photoshop", {}).get(IPTC_RESOURCE)
+    return Embedded(_parse(info.get("xmp")), exif, _iptc(iptc))
 
 
 def _parse(packet: bytes | str | None) -> Xmp:
@@ -60,11 +65,15 @@ def _parse(packet: bytes | str | None) -> Xmp:
         return Xmp()
 
 
-def _iptc(image: ImageFile.ImageFile) -> Mapping[tuple[int, int], Any] | None:
-    try:
-        return IptcImagePlugin.getiptcinfo(image)
-    except (SyntaxError, OSError):  # It holds no rating, so damage to it stops nothing.
-        return None
+def _iptc(block: object) -> dict[tuple[int, int], list[bytes]]:
+    """Each data set's values, up to any damage. Pillow reads none from PNG or raw files."""
+    data = BEFORE_IPTC.sub(b"", block) if isinstance(block, bytes) else b""
+    values, start = defaultdict(list), 0
+    while len(header := data[start : start + 5]) == 5 and header[0] == 0x1C:
+        end = start + 5 + int.from_bytes(header[3:], "big")
+        values[header[1], header[2]].append(data[start + 5 : end])
+        start = end
+    return values
 
 
 def _png_info(file: BinaryIO) -> dict[Any, Any]:
@@ -77,7 +86,7 @@ def _png_info(file: BinaryIO) -> dict[Any, Any]:
             stream.call(kind, start, length)
         file.seek(start + length + 4)
     info = stream.im_info
-    for key, name in ("xmp", "xmp"), ("exif", "exif"), ("exif", "APP1"):
+    for key, name in ("xmp", "xmp"), ("exif", "exif"), ("exif", "APP1"), ("iptc", "iptc"):
         if profile := info.get(f"Raw profile type {name}"):  # As ImageMagick and Exiv2 write it.
             info.setdefault(key, bytes.fromhex(profile.split(maxsplit=2)[2]))
     return {"xmp": info.get("XML:com.adobe.xmp"), **info}
@@ -99,4 +108,7 @@ def _from_tiff_or_raw(file: BinaryIO) -> tuple[Any, dict[int, Any]]:
 
 
 def _tags(file: BinaryIO) -> dict[int, Any]:
-    return dict(first_directory(file) or {})
+    tags = first_directory(file)
+    if tags and TiffImagePlugin.IPTC_NAA_CHUNK in tags:  # Its bytes are often marked as numbers.
+        tags.tagtype[TiffImagePlugin.IPTC_NAA_CHUNK] = TiffTags.UNDEFINED
+    return dict(tags or {})

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from enum import Enum
@@ -20,9 +21,17 @@ RATING = "xmp:Rating"
 # What Foveal last set the rating to, and the ratings that it has replaced. darktable, digiKam and
 # ExifTool keep properties that they do not know, so a rating that differs was set by someone else.
 OWN_STARS, REPLACED_STARS = "foveal:Stars", "foveal:Replaced"
+# The rating that a person was seen to set in this file. From then on, its ratings are theirs.
+YOURS = "foveal:Yours"
+YOURS_IN_PHOTO = "foveal:YoursInPhoto"  # The same for the photo, which Foveal never changes.
+OWNER_SUFFIX = "photoshop:SidecarForExtension"  # Which of the photos of one name photo.xmp is for.
 DARKTABLE = "darktable:xmp_version"
 ACDSEE_RATING, PERCENT_RATING = "acdsee:rating", "MicrosoftPhoto:Rating"
 REJECT_FLAGS = {"digiKam:PickLabel": "1", "xmpDM:pick": "-1", "xmpDM:good": "false"}
+# RawTherapee, ART, RapidRAW and DxO PhotoLab keep ratings in sidecars that are not XMP.
+OTHER_SUFFIXES = (".pp3", ".arp", ".rrdata", ".dop")
+OTHER_STARS = re.compile(rb'(^[ \t]*(Rank|Rating) ?=|"rating"\s*:)\s*[1-5]', re.MULTILINE)
+OTHER_REJECTION = re.compile(rb"^InTrash=true", re.MULTILINE)
 MAX_SIDECAR_BYTES = 2**26
 THREADS = 8
 
@@ -39,6 +48,7 @@ class Kind(Enum):
     STALE = "with earlier stars that darktable may have put back"
     CONFLICT = "with ratings that disagree"
     SHARED = "with a rated sidecar that fits several photos"
+    ELSEWHERE = "with stars in another program's sidecar"
     UNREADABLE = "whose rating cannot be read"
 
 
@@ -46,9 +56,10 @@ UNRATED = (Kind.NONE, Kind.FOVEAL)
 CERTAIN = (Kind.STARS, Kind.REJECTED, Kind.CLEARED)
 ADVICE = {
     Kind.DEFAULT: "Give --one-star unrated or, if you set them, --one-star score.",
-    Kind.STALE: "Foveal takes any other number of stars as yours.",
+    Kind.STALE: "If they are yours, run `foveal stars --claim` on those photos.",
     Kind.CONFLICT: "Make each photo and its sidecars agree.",
     Kind.SHARED: "Name the sidecar after its photo, as in photo.jpg.xmp.",
+    Kind.ELSEWHERE: "To learn from those stars, set them in XMP too.",
     Kind.UNREADABLE: "Check those files.",
 }
 
@@ -74,6 +85,7 @@ class Metadata:
     rating: Rating
     sidecars: list[Sidecar]
     embedded: Embedded
+    raws_sidecar: Sidecar | None = None  # Adobe's photo.xmp, if it is for this JPEG's raw file.
 
 
 class RatingReader:
@@ -90,47 +102,58 @@ class RatingReader:
             inside = self._rating(embedded, embedded.xmp)
         except (BadXmp, Rejected, OSError) as error:
             inside = _unreadable(photo, error)
-        for path in _sidecar_paths(photo):
-            try:
-                sidecars.append(self._read_sidecar(path, photo, embedded))
-            except (BadXmp, OSError) as error:
-                return Metadata(_unreadable(path, error), [], embedded)
-        return Metadata(_combine([s.rating for s in sidecars], inside), sidecars, embedded)
+        raws_sidecar = None
+        try:
+            for path in _sidecar_paths(photo):
+                sidecar = self._read_sidecar(path, photo, embedded)
+                owner = _owner(sidecar, photo)
+                if owner == photo.name.lower():
+                    sidecars.append(sidecar)
+                elif _is_raw(owner) and owner in map(str.lower, self._namesakes(photo)):
+                    raws_sidecar = sidecar
+            if inside.kind is Kind.FOVEAL and any(YOURS_IN_PHOTO in s.xmp for s in sidecars):
+                inside = inside._replace(kind=Kind.STARS)
+            rating = _combine([sidecar.rating for sidecar in sidecars], inside)
+            if rating.kind in UNRATED and raws_sidecar and raws_sidecar.rating.kind not in UNRATED:
+                rating = raws_sidecar.rating
+            for path in map(Path, filter(os.path.isfile, (f"{photo}{s}" for s in OTHER_SUFFIXES))):
+                rating = _with_other_sidecar(rating, path)
+        except (BadXmp, OSError) as error:
+            return Metadata(_unreadable(path, error), [], embedded)
+        return Metadata(rating, sidecars, embedded, raws_sidecar)
 
     def _read_sidecar(self, path: Path, photo: Path, embedded: Embedded) -> Sidecar:
-        if not path.is_file():
-            raise BadXmp("not a file")
-        if path.stat().st_size > MAX_SIDECAR_BYTES:
-            raise BadXmp(f"over {MAX_SIDECAR_BYTES >> 20} MiB")
-        xmp = Xmp(path.read_bytes())
+        xmp = Xmp(_read(path))
         # darktable copies a photo's rating into its sidecar, but not Foveal's record of it.
         record = embedded.xmp if DARKTABLE in xmp and OWN_STARS not in xmp else xmp
         rating = self._rating(Embedded(xmp), record)
         others = self._namesakes(photo) if path.stem != photo.name else []
         # A raw file and its JPEG are one picture, but a JPEG and a PNG need not be.
         developed = [name for name in others if not _is_raw(name)]
-        if developed and not _is_raw(photo.name) and rating.kind not in UNRATED:
+        is_unclear = developed and not _is_raw(photo.name) and not xmp.get(OWNER_SUFFIX)
+        if is_unclear and rating.kind not in UNRATED:
             rating = rating._replace(kind=Kind.SHARED)
         return Sidecar(path, xmp, rating, bool(others))
 
     def _rating(self, source: Embedded, record: Xmp) -> Rating:
         """What one file says. `record` holds what Foveal wrote there."""
         xmp, own = source.xmp, _number(record.get(OWN_STARS))
+        yours = _number(xmp.get(YOURS) or record.get(YOURS))
         # Beside Foveal's record, the other tags can only be copies of earlier stars.
         stars = _first_rating(source) if own is None else _number(xmp.get(RATING)) or 0
+        if any(xmp.get(name).lower() == value for name, value in REJECT_FLAGS.items()):
+            return Rating(Kind.REJECTED, -1)
         if stars is not None and not (stars in (-1, 0) or 1 <= stars <= 5):
             raise BadXmp(f"a rating of {stars:g} is not 1 to 5 stars")
-        is_flagged = any(xmp.get(name).lower() == value for name, value in REJECT_FLAGS.items())
-        if is_flagged and stars in (None, 0, own):
-            return Rating(Kind.REJECTED, -1)
-        if own is not None and stars == own:
+        if own is not None and stars == own and yours is None:
             return Rating(Kind.FOVEAL, stars)
         if not stars:
-            return Rating(Kind.NONE if own is None else Kind.CLEARED, stars)
-        if DARKTABLE in xmp:
+            is_new = own is None and yours is None
+            return Rating(Kind.NONE, stars) if is_new else Rating(Kind.CLEARED, 0)
+        if DARKTABLE in xmp and stars not in (own, yours):
             # darktable writes from its database, which may not have seen Foveal's last stars.
             is_stale = stars in map(_number, record.get(REPLACED_STARS).split())
-            is_default = stars == 1 and (own is None or is_stale)
+            is_default = stars == 1 and yours is None and (own is None or is_stale)
             if is_default and self._one_star == "unrated":
                 return Rating(Kind.NONE)
             if is_stale or (is_default and not self._one_star):
@@ -159,9 +182,35 @@ def _sidecar_paths(photo: Path) -> list[Path]:
     return paths
 
 
+def _read(sidecar: Path) -> bytes:
+    if not sidecar.is_file():
+        raise BadXmp("not a file")
+    if sidecar.stat().st_size > MAX_SIDECAR_BYTES:
+        raise BadXmp(f"over {MAX_SIDECAR_BYTES >> 20} MiB")
+    return sidecar.read_bytes()
+
+
+def _owner(sidecar: Sidecar, photo: Path) -> str:
+    """The name, in lower case, of the photo that this sidecar is for."""
+    suffix = sidecar.path.stem != photo.name and sidecar.xmp.get(OWNER_SUFFIX)
+    return (f"{photo.stem}.{suffix}" if suffix else photo.name).lower()
+
+
+def _with_other_sidecar(rating: Rating, path: Path) -> Rating:
+    """Its stars are never learnt from, since the program may have copied them from Foveal's."""
+    content = _read(path)
+    if OTHER_REJECTION.search(content):
+        return Rating(Kind.REJECTED, -1)
+    if rating.kind in UNRATED and OTHER_STARS.search(content):
+        return Rating(Kind.ELSEWHERE, None, str(path))
+    return rating
+
+
 def _combine(sidecars: list[Rating], inside: Rating) -> Rating:
     """A person's rating in a sidecar overrides the photo's, as in darktable and digiKam."""
     if rated := [rating for rating in sidecars if rating.kind not in UNRATED]:
+        if any(rating.kind is Kind.REJECTED for rating in rated):
+            return Rating(Kind.REJECTED, -1)
         if len({rating.stars for rating in rated}) > 1:
             return Rating(Kind.CONFLICT)
         agreeing = (rating for rating in (*rated, inside) if rating.stars == rated[0].stars)

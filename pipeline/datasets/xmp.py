@@ -1,6 +1,6 @@
 """Reads and changes the properties of an XMP packet, and leaves the rest of it as it is."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 
 from lxml import etree
@@ -11,8 +11,10 @@ NAMESPACES = {
     "darktable": "http://darktable.sf.net/",
     "dc": "http://purl.org/dc/elements/1.1/",
     "digiKam": "http://www.digikam.org/ns/1.0/",
+    "exif": "http://ns.adobe.com/exif/1.0/",
     "foveal": "urn:foveal:xmp:1/",
     "MicrosoftPhoto": "http://ns.microsoft.com/photo/1.0/",
+    "photoshop": "http://ns.adobe.com/photoshop/1.0/",
     "rdf": "http://www.w3.org/1999/02/22-rdf-syntax-ns#",
     "tiff": "http://ns.adobe.com/tiff/1.0/",
     "xml": "http://www.w3.org/XML/1998/namespace",
@@ -62,6 +64,15 @@ class Xmp:
             raise BadXmp(f"{name} has two values")
         return values.pop() if values else ""
 
+    def items(self, name: str) -> list[str]:
+        """An array's texts. Some programs write a lone item as a simple property."""
+        return [
+            _text(item, key)
+            for found, owner, key in self._properties()
+            if found == name
+            for item in (not key and list(owner.iter(_tag("rdf:li")))) or [owner]
+        ]
+
     def update(self, values: dict[str, str]) -> None:
         """Set simple properties, where they stand if the packet has them."""
         absent = dict(values)
@@ -85,11 +96,11 @@ class Xmp:
         for item in items:
             etree.SubElement(array, _tag("rdf:li"), language).text = item
 
-    def copy_from(self, other: "Xmp", is_wanted: Callable[[str], bool]) -> None:
-        """Add the wanted properties of `other` that this packet lacks."""
+    def copy_from(self, other: "Xmp", unwanted: tuple[str, ...]) -> None:
+        """Add the properties of `other` that this packet lacks, unless their names start so."""
         present, source = {name for name, _, _ in self._properties()}, deepcopy(other)
         for name, element, attribute in list(source._properties()):
-            if name in present or not is_wanted(name):
+            if name in present or name.startswith(unwanted):
                 if attribute:
                     del element.attrib[attribute]
                 elif (parent := element.getparent()) is not None:

@@ -2,18 +2,21 @@ import io
 import json
 import os
 import shutil
+import sqlite3
 import struct
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 from click.testing import CliRunner
 from lxml import etree
-from PIL import Image, PngImagePlugin
+from PIL import Image, PngImagePlugin, TiffImagePlugin, TiffTags
 
 from foveal.pipeline.datasets import Source, read_dataset
 from foveal.pipeline.datasets.stars import Kind, RatingReader
 from foveal.pipeline.datasets.xmp import NAMESPACES, Xmp
+from foveal.pipeline.decoding.fingerprint import fingerprint
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
 from foveal.tools.cli import main
@@ -44,7 +47,7 @@ def rated(stars, more=""):
 
 
 def exif(**tags):
-    numbers = {"rating": 0x4746, "percent": 0x4749, "artist": 0x13B}
+    numbers = {"rating": 0x4746, "percent": 0x4749, "artist": 0x13B, "keywords": 0x9C9E}
     block = Image.Exif()
     block.update({numbers[name]: value for name, value in tags.items()})
     return block.tobytes()
@@ -53,6 +56,21 @@ def exif(**tags):
 def save(path, **options):
     Image.new("RGB", (16, 16), "teal").save(path, **options)
     return path
+
+
+def iptc(*keywords):
+    return b"".join(b"\x1c\x02\x19" + struct.pack(">H", len(word)) + word for word in keywords)
+
+
+def with_iptc(jpeg, block):
+    resource = b"Photoshop 3.0\08BIM\4\4\0\0" + struct.pack(">I", len(block)) + block
+    content = jpeg.read_bytes()
+    segment = b"\xff\xed" + struct.pack(">H", len(resource) + 2) + resource
+    jpeg.write_bytes(content[:2] + segment + content[2:])
+
+
+def keywords(sidecar):
+    return etree.parse(sidecar).xpath("//dc:subject//rdf:li/text()", namespaces=NAMESPACES)
 
 
 def shown(sidecar):
@@ -160,6 +178,130 @@ def test_a_change_to_foveals_stars_is_the_persons(root, stars, learnt):
     assert labels(root)[0] == learnt | {"b.jpg": 1}
 
 
+@pytest.mark.parametrize("between", [4, 0])
+@pytest.mark.parametrize(
+    "more", ["", f'xmlns:darktable="{NAMESPACES["darktable"]}" {IN_DARKTABLE}']
+)
+def test_stars_set_back_to_foveals_stay_the_persons(root, between, more):
+    give(root)
+    change(sidecar := root / "a.jpg.xmp", between, more)
+    give(root)
+    assert "Wrote 0 sidecars" in give(root).stdout
+    change(sidecar, 1)
+    give(root, "--one-star=unrated", order="edcba")
+    assert shown(sidecar) == "1" and labels(root)[0] == {"a.jpg": 1}
+
+
+def test_stars_set_back_to_foveals_inside_a_photo_stay_the_persons(root):
+    for stars in 4, 2:
+        save(root / "e.jpg", xmp=rated(stars, 'foveal:Stars="2"'))
+        give(root)
+        assert shown(root / "e.jpg.xmp") == str(stars) and labels(root)[0] == {"e.jpg": stars}
+
+
+def test_stars_that_come_back_after_a_rejection_are_still_foveals(root):
+    give(root)
+    change(root / "b.jpg.xmp", -1)
+    give(root)
+    change(root / "b.jpg.xmp", 2)
+    assert rating(root / "b.jpg") == (Kind.FOVEAL, 2)
+
+
+def test_claimed_stars_are_kept_and_learnt(root):
+    assert "a photo with no stars" in foveal("stars", "--claim", root / "a.jpg", ok=False).stderr
+    (root / "c.jpg.xmp").write_bytes(rated(1, IN_DARKTABLE))
+    give(root)
+    before, photos = contents(root), [root / "b.jpg", root / "c.jpg"]
+    foveal("stars", "--claim", *photos, "--dry-run")
+    foveal("stars", "--claim", *photos, root.parent / "scores.csv", ok=False)
+    assert contents(root) == before
+    foveal("stars", "--claim", *photos)
+    give(root, "--one-star=unrated", order="edcba")
+    assert labels(root)[0] == {"b.jpg": 2, "c.jpg": 1}
+
+
+def test_a_raw_files_sidecar_counts_only_for_a_jpeg_with_no_rating_of_its_own(root):
+    for name in "abce":
+        (root / f"{name}.xmp").write_bytes(rated(5, 'photoshop:SidecarForExtension="DNG"'))
+    for name in "abc":
+        save(root / f"{name}.dng", format="JPEG")
+    save(root / "a.jpg", xmp=rated(2))
+    (root / "b.jpg.xmp").write_bytes(rated(3))
+    before = contents(root, "?.xmp")
+    give(root, order="eabcd")
+    assert contents(root, "?.xmp") == before and shown(root / "e.jpg.xmp") == "1"
+    raws = dict.fromkeys(["a.dng", "b.dng", "c.dng"], 5)
+    assert labels(root)[0] == raws | {"a.jpg": 2, "b.jpg": 3, "c.jpg": 5}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.jpg.xmp": rated(-1), "a.xmp": rated(4)},
+        {"a.jpg.xmp": rated(4, 'digiKam:PickLabel="1"')},
+        {"a.xmp": rated(4, 'xmpDM:pick="-1"')},
+        {"a.jpg.pp3": b"[General]\r\nRank=0\r\nInTrash=true\r\n", "a.xmp": rated(4)},
+    ],
+)
+def test_any_rejection_counts_whatever_the_stars(root, files):
+    for name, content in files.items():
+        (root / name).write_bytes(content)
+    assert rating(root / "a.jpg") == (Kind.REJECTED, -1)
+
+
+def test_photos_with_stars_in_another_programs_sidecar_are_left_alone_and_named(root):
+    (root / "a.jpg.pp3").write_text("[General]\nRank=5\nInTrash=false\n")
+    (root / "b.jpg.rrdata").write_text('{"version": 1, "rating": 5}')
+    (root / "c.jpg.pp3").write_text("[General]\nRank=0\nInTrash=false\n")
+    (root / "d.jpg.rrdata").write_text('{"version": 1, "rating": 0}')
+    message = give(root).stderr
+    assert "a.jpg.pp3" in message and "b.jpg.rrdata" in message
+    assert sorted(contents(root, "*.xmp")) == ["c.jpg.xmp", "d.jpg.xmp", "e.jpg.xmp"]
+
+
+def test_nothing_is_written_inside_a_photo_programs_library_or_cache(root):
+    names = ["P.photoslibrary/originals/a.jpg", "Previews.lrdata/a.jpg"]
+    for name in names:
+        (root / name).parent.mkdir(parents=True)
+        save(root / name)
+    message = give(root, order=[*names, "a"]).stderr
+    assert all(name in message for name in names)
+    assert list(root.rglob("*.xmp")) == [root / "a.jpg.xmp"]
+
+
+def test_a_photo_that_changed_after_the_scoring_gets_no_stars(root):
+    with (photo := root / "a.jpg").open("rb") as file:
+        row = f"{photo},5,{fingerprint(file)}"
+    (scores := root.parent / "scores.csv").write_text(f"path,score,fingerprint\n{row}\n")
+    foveal("stars", scores, "--dry-run")
+    Image.new("RGB", (16, 16)).save(photo)
+    assert "a.jpg changed" in foveal("stars", scores, ok=False).stderr
+    assert not contents(root, "*.xmp")
+    assert "Wrote 1" in foveal("stars", scores, "--allow-changed").stdout
+
+
+def test_work_that_is_only_in_darktables_database_is_never_hidden(root, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    (tmp_path / "darktable").mkdir()
+    with closing(sqlite3.connect(library := tmp_path / "darktable/library.db")) as database:
+        database.executescript(f"""
+            CREATE TABLE film_rolls AS SELECT 1 AS id, '{root}' AS folder;
+            CREATE TABLE color_labels AS SELECT 3 AS imgid;
+            CREATE TABLE images (id, film_id, filename, version, flags);
+            INSERT INTO images VALUES (1, 1, 'a.jpg', 0, 36), (2, 1, 'b.jpg', 0, 40),
+                (3, 1, 'c.jpg', 0, 32), (4, 1, 'd.jpg', 0, 32);
+        """)
+    for name in "bcd":
+        (root / f"{name}.jpg.xmp").write_bytes(rated(0, IN_DARKTABLE))
+    before = contents(root, "[abc].*")
+    result = give(root)
+    assert "Wrote 2" in result.stdout and "3 photos whose stars or labels" in result.stderr
+    assert contents(root, "[abc].*") == before
+    library.write_text("damaged" * 100)
+    assert "--darktable-library" in give(root, ok=False).stderr
+    assert "Wrote 3" in give(root, "--darktable-library=").stdout
+
+
 def test_foveals_sidecar_never_hides_a_rating_set_later_in_the_photo(root):
     give(root)
     save(root / "a.jpg", exif=exif(rating=4))
@@ -216,6 +358,33 @@ def test_a_new_sidecar_repeats_the_photos_keywords_but_not_its_edits(root):
     text = (root / "e.jpg.xmp").read_text()
     assert KEYWORD in text and ">Ann<" in text and 'xmp:Label="Red"' in text
     assert "darktable" not in text and "crs" not in text and text.count("Rating") == 1
+
+
+def test_a_new_sidecar_has_every_keyword_as_it_was_typed(root):
+    with_iptc(root / "a.jpg", iptc("München".encode(), "Köln".encode("cp1252")))
+    save(root / "b.jpg", exif=exif(keywords="東京;sea\0".encode("utf-16-le")))
+    block = iptc(b"wedding", b"Ann").ljust(20, b"\0")
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.tagtype[33723], tags[33723] = TiffTags.LONG, struct.unpack("<5I", block)
+    save(root / "c.tif", tiffinfo=tags)
+    save(root / "d.jpg", xmp=packet(elements=KEYWORD.replace("Ålesund &amp; fjord", "Łódź")))
+    with_iptc(root / "d.jpg", iptc(b"?\xf3d?", b"river"))
+    give(root, order=(names := ["a.jpg", "b.jpg", "c.tif", "d.jpg"]))
+    assert [keywords(root / f"{name}.xmp") for name in names] == [
+        ["München", "Köln"],
+        ["東京", "sea"],
+        ["wedding", "Ann"],
+        ["Łódź", "river"],
+    ]
+
+
+def test_a_new_sidecar_does_not_override_the_time_in_exif(root):
+    dates = packet('xmp:CreateDate="2020-01-02T03:04" exif:DateTimeOriginal="2020-01-02T03:04"')
+    save(root / "a.jpg", xmp=dates, exif=exif(artist="Ann"))
+    save(root / "b.jpg", xmp=dates)
+    (root / "c.xmp").write_bytes(dates)
+    give(root)
+    assert [(root / f"{name}.jpg.xmp").read_text().count("2020") for name in "abc"] == [0, 2, 2]
 
 
 def test_a_short_named_sidecar_gets_stars_only_if_it_is_one_photos(root):
@@ -417,3 +586,6 @@ def test_darktable_reads_the_stars_and_keeps_foveals_record(root, tmp_path):
     assert "darktable:xmp_version" in rewritten and "dc:subject" in rewritten
     assert rating(root / "d.jpg") == rating(tmp_path / "out/d.jpg") == (Kind.FOVEAL, 5)
     assert rating(root / "e.jpg") == (Kind.DEFAULT, 1)
+    (root / "e.jpg.xmp").unlink()
+    result = give(root, "--darktable-library", tmp_path / "library.db", order="edcba")
+    assert "1 photo whose stars or labels" in result.stderr and shown(root / "a.jpg.xmp") == "5"

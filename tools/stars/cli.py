@@ -22,7 +22,7 @@ def _parse_percentiles(_context: object, _option: object, text: str) -> list[flo
 
 
 @click.command()
-@click.argument("scores", type=PATH)
+@click.argument("files", metavar="SCORES", type=PATH, nargs=-1, required=True)
 @click.option(
     "--percentiles",
     default="20,40,60,80",
@@ -30,12 +30,35 @@ def _parse_percentiles(_context: object, _option: object, text: str) -> list[flo
     help="Where 2, 3, 4 and 5 stars begin, among the photos in SCORES.",
 )
 @one_star_option
+@click.option(
+    "--claim", is_flag=True, help="Give photos in place of SCORES. Their stars become yours."
+)
+@click.option(
+    "--darktable-library",
+    metavar="FILE",
+    help="darktable's library.db, or '' for none. It is only read.  [default: found]",
+)
+@click.option("--allow-changed", is_flag=True, help="Accept photos that changed after the scoring.")
 @click.option("--dry-run", is_flag=True, help="List what would be written, and write nothing.")
-def stars(scores: Path, percentiles: list[float], one_star: str | None, dry_run: bool) -> None:
+def stars(
+    files: tuple[Path, ...],
+    percentiles: list[float],
+    one_star: str | None,
+    claim: bool,
+    darktable_library: str | None,
+    allow_changed: bool,
+    dry_run: bool,
+) -> None:
     """Give the photos in SCORES one to five stars, in XMP sidecars for darktable and digiKam.
 
     SCORES is a file that `foveal score` wrote. Your own ratings are kept, and no photo is changed.
     """
-    from foveal.tools.stars.command import give_stars
+    from foveal.tools.stars.command import Writer, claim_stars, give_stars
 
-    give_stars(scores, percentiles, one_star, dry_run)
+    if len(files) > 1 and not claim:
+        raise click.UsageError("Give one file of scores, or give photos and --claim.")
+    writer = Writer(one_star, darktable_library, dry_run)
+    if claim:
+        claim_stars(files, writer)
+    else:
+        give_stars(files[0], percentiles, allow_changed, writer)

@@ -2,53 +2,70 @@
 
 import errno
 import os
-import re
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from PIL.ExifTags import Base as Tag
-
 from foveal.pipeline.datasets import stars as tags
-from foveal.pipeline.datasets.embedded import Embedded
 from foveal.pipeline.datasets.stars import CERTAIN, UNRATED, Kind, Metadata
 from foveal.pipeline.datasets.xmp import Xmp
 from foveal.runtime.files import atomic_write
+from foveal.tools.stars.new_sidecar import new_sidecar
 
-# An exported photo's edits would be applied again, and a copy of the rest could go out of date.
-NOT_COPIED = (
-    *("darktable:", "crs:", "foveal:", "tiff:Orientation"),
-    *(tags.RATING, tags.ACDSEE_RATING, tags.PERCENT_RATING),
-)
-# A property's kind of array, its data set in IPTC's second record, and its EXIF tag.
-DESCRIPTIONS = {
-    "dc:subject": ("Bag", 25, None),
-    "dc:title": ("Alt", 5, None),
-    "dc:description": ("Alt", 120, Tag.ImageDescription),
-    "dc:creator": ("Seq", 80, Tag.Artist),
-    "dc:rights": ("Alt", 116, Tag.Copyright),
-}
-IPTC_CHARSET, IPTC_UTF8 = (1, 90), b"\x1b%G"
-NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# A rejection is not recorded, since taking it back brings Foveal's stars back.
+RECORDED = (Kind.STARS, Kind.CLEARED)
 
 
 def plan_sidecars(photo: Path, metadata: Metadata, stars: int) -> dict[Path, bytes]:
     """The files to write, so that the photo has these stars unless a person has rated it."""
-    rating = metadata.rating
-    # digiKam reads photo.xmp if there is one, and darktable reads photo.jpg.xmp.
-    sidecars = [sidecar for sidecar in metadata.sidecars if not sidecar.is_shared]
+    rating, inside = metadata.rating, metadata.embedded.xmp
     if rating.kind in UNRATED:
-        value, packets = f"{stars}", {sidecar.path: sidecar.xmp for sidecar in sidecars}
-        if not any(path.stem == photo.name for path in packets):
-            packets[photo.with_name(f"{photo.name}.xmp")] = _new_sidecar(metadata)
-    elif rating.kind in CERTAIN:
+        packets = _packets(photo, metadata)
+        return {path: bytes(xmp) for path, xmp in packets.items() if _set_stars(xmp, f"{stars}")}
+    changed: dict[Path, Xmp] = {}
+    for sidecar in (sidecar for sidecar in metadata.sidecars if not sidecar.is_shared):
+        xmp, (kind, seen, _) = sidecar.xmp, sidecar.rating
+        if kind in RECORDED and tags.YOURS not in xmp:
+            # Without a record, stars that the person sets back to Foveal's would pass as Foveal's.
+            if tags.OWN_STARS in xmp or (tags.DARKTABLE in xmp and tags.OWN_STARS in inside):
+                xmp.update({tags.YOURS: f"{seen:g}"})
+                changed[sidecar.path] = xmp
         # Foveal's stars in one file would hide the person's rating in another.
-        value = f"{rating.stars:g}"
-        packets = {s.path: s.xmp for s in sidecars if s.rating.kind is Kind.FOVEAL}
-    else:
-        return {}
-    return {path: bytes(xmp) for path, xmp in packets.items() if _set_stars(xmp, value)}
+        elif (
+            kind is Kind.FOVEAL and rating.kind in CERTAIN and _set_stars(xmp, f"{rating.stars:g}")
+        ):
+            changed[sidecar.path] = xmp
+    if rating.kind in RECORDED and _is_changed_in_photo(metadata):
+        for path, xmp in _packets(photo, metadata).items():
+            if tags.YOURS_IN_PHOTO not in xmp:
+                _set_stars(xmp, f"{rating.stars:g}")
+                xmp.update({tags.YOURS_IN_PHOTO: f"{rating.stars:g}"})
+                changed[path] = xmp
+    return {path: bytes(xmp) for path, xmp in changed.items()}
+
+
+def plan_claim(photo: Path, metadata: Metadata) -> dict[Path, bytes]:
+    """The files to write, so that the stars that the photo shows count as the person's."""
+    stars, packets = f"{metadata.rating.stars:g}", _packets(photo, metadata)
+    for xmp in packets.values():
+        xmp.update({tags.RATING: stars, tags.YOURS: stars})
+    return {path: bytes(xmp) for path, xmp in packets.items()}
+
+
+def _is_changed_in_photo(metadata: Metadata) -> bool:
+    """Whether the person's rating replaced Foveal's stars inside the photo, as in an export."""
+    if any(sidecar.rating.kind not in UNRATED for sidecar in metadata.sidecars):
+        return False
+    xmp = metadata.embedded.xmp
+    return xmp.get(tags.OWN_STARS) not in ("", xmp.get(tags.RATING))
+
+
+def _packets(photo: Path, metadata: Metadata) -> dict[Path, Xmp]:
+    """darktable reads photo.jpg.xmp, and digiKam reads photo.xmp if there is one."""
+    packets = {sidecar.path: sidecar.xmp for sidecar in metadata.sidecars if not sidecar.is_shared}
+    if not any(path.stem == photo.name for path in packets):
+        packets[photo.with_name(f"{photo.name}.xmp")] = new_sidecar(metadata)
+    return packets
 
 
 def check_writable(path: Path) -> None:
@@ -85,27 +102,3 @@ def _set_stars(xmp: Xmp, stars: str) -> bool:
         values[tags.REPLACED_STARS] = " ".join(sorted({old, *xmp.get(tags.REPLACED_STARS).split()}))
     xmp.update(values)
     return True
-
-
-def _new_sidecar(metadata: Metadata) -> Xmp:
-    """Both programs ignore a photo's own keywords and title once it has a sidecar, so copy them."""
-    xmp = Xmp()
-    for source in *(sidecar.xmp for sidecar in metadata.sidecars), metadata.embedded.xmp:
-        xmp.copy_from(source, lambda name: not name.startswith(NOT_COPIED))
-    for name, kind, texts in _descriptions(metadata.embedded):
-        if name not in xmp:
-            xmp.add_array(name, kind, texts[:1] if kind == "Alt" else texts)
-    return xmp
-
-
-def _descriptions(embedded: Embedded) -> Iterator[tuple[str, str, list[str]]]:
-    """The keywords, title and so on in IPTC or else in EXIF, as XMP properties."""
-    charset = "utf-8" if embedded.iptc.get(IPTC_CHARSET) == IPTC_UTF8 else "cp1252"
-    for name, (kind, number, tag) in DESCRIPTIONS.items():
-        values = embedded.iptc.get((2, number))
-        values = values if isinstance(values, list) else [values]
-        texts = [value.decode(charset, "replace") for value in values if value]
-        if not texts and tag and isinstance(text := embedded.exif.get(tag), str):
-            texts = [text.encode("latin-1").decode(errors="replace")]  # Pillow assumes Latin-1.
-        if texts := list(filter(None, (NOT_XML.sub(" ", text).strip() for text in texts))):
-            yield name, kind, texts
