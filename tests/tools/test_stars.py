@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 from click.testing import CliRunner
 from lxml import etree
-from PIL import Image, PngImagePlugin, TiffImagePlugin, TiffTags
+from PIL import Image, PngImagePlugin
 
 from foveal.pipeline.datasets import Source, read_dataset
 from foveal.pipeline.datasets.stars import Kind, RatingReader
@@ -364,9 +364,9 @@ def test_a_new_sidecar_has_every_keyword_as_it_was_typed(root):
     with_iptc(root / "a.jpg", iptc("München".encode(), "Köln".encode("cp1252")))
     save(root / "b.jpg", exif=exif(keywords="東京;sea\0".encode("utf-16-le")))
     block = iptc(b"wedding", b"Ann").ljust(20, b"\0")
-    tags = TiffImagePlugin.ImageFileDirectory_v2()
-    tags.tagtype[33723], tags[33723] = TiffTags.LONG, struct.unpack("<5I", block)
-    save(root / "c.tif", tiffinfo=tags)
+    tiff = save(root / "c.tif", tiffinfo={33723: block}).read_bytes()
+    start = tiff.index(struct.pack("<H", 33723)) + 2  # Photoshop marks the block as five longs.
+    (root / "c.tif").write_bytes(tiff[:start] + struct.pack("<HI", 4, 5) + tiff[start + 6 :])
     save(root / "d.jpg", xmp=packet(elements=KEYWORD.replace("Ålesund &amp; fjord", "Łódź")))
     with_iptc(root / "d.jpg", iptc(b"?\xf3d?", b"river"))
     give(root, order=(names := ["a.jpg", "b.jpg", "c.tif", "d.jpg"]))
