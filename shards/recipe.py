@@ -8,7 +8,9 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal, Self
 
+from foveal.runtime.code_identity import Identity
 from foveal.runtime.errors import check_choice
+from foveal.runtime.plugins import supplied_identity
 
 Parameters = dict[str, Any]
 
@@ -50,6 +52,23 @@ class StageSpec:
     reads: list[str]
     writes: dict[str, ViewSpec]
     version: int = 1
+    # For a user's stage. Earlier stores record no code, and take that of their next build.
+    code: str = ""  # The digest of the code that makes its tars.
+    edits: int = 0  # How often that has changed.
+
+    def supplied_code(self) -> Identity | None:
+        """The identity of a user's stage, if its module has been imported."""
+        return supplied_identity(self.parameters[CLASS]) if CLASS in self.parameters else None
+
+    def is_edited(self) -> bool:
+        """Whether the user has supplied other code than the recorded one."""
+        supplied = self.supplied_code()
+        return bool(self.code and supplied and self.code not in supplied.digests)
+
+    def for_digest(self) -> dict[str, Any]:
+        """The fields that decide whether its tars are fresh, as they were before any edit."""
+        left_out = ("code",) if self.edits else ("code", "edits")
+        return {name: value for name, value in asdict(self).items() if name not in left_out}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
@@ -61,7 +80,8 @@ class StageSpec:
                 view: ViewSpec(v["kind"], tuple(v["shape"]), v["dtype"])
                 for view, v in writes.items()
             }
-        return cls(fields["parameters"], fields["reads"], specs, fields.get("version", 1))
+        optional = {name: fields[name] for name in ("version", "code", "edits") if name in fields}
+        return cls(fields["parameters"], fields["reads"], specs, **optional)
 
 
 FILE = ViewSpec("file", (None,))
@@ -122,6 +142,22 @@ class Recipe:
         """The version of each stage that these views need."""
         return {name: self.stages[name].version for name in self.needed_for(views)}
 
+    def code_for(self, views: Iterable[str]) -> dict[str, str]:
+        """The digest of each of the user's stages that these views need, where it is known."""
+        code = {}
+        for name in self.needed_for(views):
+            if recorded := self.stages[name].code:
+                code[name] = recorded
+            elif supplied := self.stages[name].supplied_code():
+                code[name] = supplied.digest
+        return code
+
+    @cached_property
+    def edited(self) -> set[str]:
+        """The stages whose supplied code has been edited, and those that depend on them."""
+        names = (name for name, spec in self.stages.items() if spec.is_edited())
+        return {each for name in names for each in self.depending_on(name)}
+
     @cached_property
     def digests(self) -> dict[str, str]:
         """For each stage, a digest of its parameters and version, and those of its inputs."""
@@ -129,7 +165,8 @@ class Recipe:
         for name, spec in self.stages.items():
             parameters = self.parameters_for(spec.writes)
             # A user may change what their stage reads or writes, and not raise its version.
-            parameters |= {n: asdict(self.stages[n]) for n, p in parameters.items() if CLASS in p}
+            own = [n for n in parameters if CLASS in parameters[n]]
+            parameters |= {n: self.stages[n].for_digest() for n in own}
             # Version 1 is left out, as the first stores have no versions.
             versions = {n: self.stages[n].version for n in parameters if self.stages[n].version > 1}
             digests[name] = digest([parameters, versions] if versions else parameters)

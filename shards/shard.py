@@ -103,7 +103,8 @@ class Shard:
         if receipt is None:
             return State.MISSING
         same_photos = ingested and receipt.photos == ingested.photos
-        if not same_photos or receipt.recipe != self.recipe.digests[stage]:
+        same_recipe = receipt.recipe == self.recipe.digests[stage]
+        if not same_photos or not same_recipe or stage in self.recipe.edited:
             return State.STALE
         is_complete = self.files.size(self.tar_name(stage)) == receipt.size
         return State.FRESH if is_complete else State.DAMAGED
