@@ -57,7 +57,7 @@ def tree(folder="best"):
 
 def members():
     found = []
-    for path in sorted(Path("best").glob("*.tar")):
+    for path in sorted(Path("best").rglob("*.tar")):
         with tarfile.open(path) as tar:
             found += [(member.name, tar.extractfile(member).read()) for member in tar]
     return found
@@ -69,7 +69,7 @@ def test_the_best_samples_of_tars_are_written_whole_for_webdataset(monkeypatch):
     write_scores([*((*row, n % 4) for n, row in enumerate(rows)), (rows[0][0], "bad", "")])
     before = tree("data")
     assert "Wrote 3 of 12" in select("--top", "20%")
-    assert sorted(tree()) == ["00000.tar", "00001.tar", "selection.csv"]
+    assert sorted(tree()) == [".selection.csv", "00000.tar", "00001.tar"]
     read = webdataset.WebDataset(["best/00000.tar", "best/00001.tar"], shardshuffle=False)
     assert [(s["__key__"], s["jpg"], s["json"], s["txt"]) for s in read] == [
         (rows[n][1], jpeg(n), b"{}", b"a") for n in (3, 7, 11)
@@ -115,6 +115,24 @@ def test_photos_keep_their_folders_and_sidecars(form, monkeypatch):
     assert [Path("best", name).is_symlink() for name in kept] == [form == "links"] * 3 + [False] * 3
 
 
+@pytest.mark.parametrize(
+    ("photo", "own", "others"),
+    [
+        ("a.jpg", "a.jpg.rrdata a.acr a_01.jpg.xmp", "a_02.jpg a_02.jpg.xmp a_01.nef.xmp"),
+        ("a.jpg", "a.jpg.supplemental-metadata.json a.jpg.suppl.json", "a.jpg(1).json"),
+        ("a(1).jpg", "a.jpg.supplemental-metadata(1).json a.jpg(1).json", "a.jpg.json"),
+        ("a-edited.jpg", "a.jpg.supplemental-metadata.json", "a.jpg a.xmp metadata.json"),
+        (f"{'x' * 41}.jpg", f"{'x' * 41}.jpg..json", ""),
+        (f"{'x' * 47}.jpg", f"{'x' * 46}.json", f"{'x' * 45}.json"),
+    ],
+)
+def test_sidecars_are_found_by_the_names_that_programs_give_them(photo, own, others):
+    make(dict.fromkeys([photo, *own.split(), *others.split()], b"x"))
+    write_scores([(photo, "", 1)])
+    select("--top", "1")
+    assert set(tree()) == {photo, *own.split()}
+
+
 def test_photos_become_samples():
     make({"p/a.1.JPG": b"1", "p/a.1.txt": b"one", "p/a_1.jpg": b"2", "p/sub/b": jpeg(0)})
     write_scores([(name, "", 1) for name in ("p/a.1.JPG", "p/a_1.jpg", "p/sub/b")])
@@ -134,7 +152,7 @@ def test_no_name_collides_or_leaves_the_folder(form, tmp_path):
     score_all(*tars, table)
     select("--top", "100%", "--as", form)
     written = members() if form == "tars" else tree().items()
-    images = {name: content for name, content in written if not name.endswith(".json")}
+    images = {name: content for name, content in written if not name.endswith((".json", ".md"))}
     assert len(set(images.values())) == 19
     assert not any(".." in name or name.startswith("/") for name in images)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["best", "data", "scores.csv"]
@@ -145,7 +163,14 @@ def test_captions_join_their_images_in_an_unsorted_tar():
     write_tar(Path("a.tar"), [*((name, name.encode()) for name in names), ("b.json", "/link")])
     write_scores([("a.tar", "b", 1), ("a.tar", "a#2", 1)])
     assert "left out b.json" in select("--top", "2")
-    assert members() == [(n, n.encode()) for n in ("b.jpg", "b.txt", "a.2.jpg", "a.2.txt")]
+    assert members() == [
+        *[
+            ("b.txt", b"b.txt"),
+            ("b.jpg", b"b.jpg"),
+            ("a_2.txt", b"a.2.txt"),
+            ("a_2.jpg", b"a.2.jpg"),
+        ]
+    ]
 
 
 def test_parquet_keeps_its_columns_or_becomes_tars():
@@ -192,7 +217,7 @@ def test_a_selection_names_its_sources_as_the_scores_do(tmp_path, monkeypatch):
         words = ["select", "../scores.csv", "--top=2", f"--as={form}", f"--out={form}"]
         CliRunner().invoke(main, words, catch_exceptions=False)
     assert read_table("parquet")["path"].to_pylist() == ["p/a.jpg", "a.tar"]
-    assert str(tmp_path) not in Path("tars/selection.csv").read_text()
+    assert str(tmp_path) not in Path("tars/.selection.csv").read_text()
 
 
 def test_tars_become_parquet_with_every_part():
@@ -205,9 +230,10 @@ def test_tars_become_parquet_with_every_part():
     }
     score_all(write_tar(Path("a.tar"), parts.items()))
     select("--top", "2", "--as", "parquet")
-    assert read_table("best", columns=["key", "image", "txt", "other"]).to_pylist() == [
-        {"key": "a", "image": jpeg(0), "txt": None, "other": [("txt", b"\xff")]},
-        {"key": "b", "image": jpeg(1), "txt": "hi\r\n", "other": [("cls", b"3")]},
+    rows = read_table("best").to_pylist()
+    assert [(r["key"], r["image"]["bytes"], r["txt"], r["other"]) for r in rows] == [
+        ("a", jpeg(0), None, [{"name": "txt", "content": b"\xff"}]),
+        ("b", jpeg(1), "hi\r\n", [{"name": "cls", "content": b"3"}]),
     ]
 
 
@@ -217,7 +243,7 @@ def test_keys_that_lost_their_zeros_are_found_unless_another_key_is_spelled_so()
     write_scores([("a.tar", "0", 1), ("a.tar", "7", 1), ("a.tar", "12", 1), ("a.parquet", "2", 1)])
     select("--top", "4")
     assert [name for name, _ in members()] == ["000.jpg", "007.jpg", "12.jpg"]
-    assert read_table("best/part-00000.parquet")["key"].to_pylist() == ["02"]
+    assert read_table("best/a.parquet")["key"].to_pylist() == ["02"]
 
 
 def test_a_data_set_that_has_moved_is_found_through_a_link():

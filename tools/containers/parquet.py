@@ -44,20 +44,31 @@ def open_parquet(path: str) -> Iterator[Any]:
 def read_parquet(path: str, image_column: str | None = None) -> Iterator[Sample]:
     """Stream a sample for each row."""
     with open_parquet(path) as file:
-        found = [image_column] if image_column else image_columns(file)
-        if len(found) > 1:
-            raise FovealError(
-                f"{path} has images in the columns {', '.join(found)}. "
-                "Choose one with --image-column."
-            )
-        if not found or found[0] not in binary_columns(file):
-            raise FovealError(
-                f"{path} has no column {f'{image_column} ' if image_column else ''}of image bytes. "
-                f"Its columns are {', '.join(file.schema_arrow.names)}."
-            )
-        for keys, batch in keyed_batches(file, found):
-            for key, image in zip(keys, image_bytes(batch[found[0]]), strict=True):
+        column = scored_column(file, path, image_column)
+        for keys, batch in keyed_batches(file, [column]):
+            for key, image in zip(keys, image_bytes(batch[column]), strict=True):
                 yield Sample(key, image, "no image bytes in the row" if image is None else None)
+
+
+def scored_column(file: Any, path: str, image_column: str | None) -> str:
+    """The column to score: `image_column`, or else the file's one column of images."""
+    found = [image_column] if image_column else image_columns(file)
+    if found and found[0] in _list_columns(file.schema_arrow):
+        raise FovealError(
+            f"{path} has lists of images in the column {found[0]}, and a row can have only one "
+            "score. Write it again with one image in each row."
+        )
+    if len(found) > 1:
+        raise FovealError(
+            f"{path} has images in the columns {', '.join(found)}. "
+            "Choose one with `foveal score --image-column`."
+        )
+    if not found or found[0] not in binary_columns(file.schema_arrow):
+        raise FovealError(
+            f"{path} has no column {f'{image_column} ' if image_column else ''}of image bytes. "
+            f"Its columns are {', '.join(file.schema_arrow.names)}."
+        )
+    return found[0]
 
 
 def keyed_batches(
@@ -82,13 +93,16 @@ def keyed_batches(
 
 def image_columns(file: Any) -> list[str]:
     """The column with an image's usual name, or else those whose first rows hold an image."""
-    binary = binary_columns(file)
+    binary = binary_columns(file.schema_arrow)
     if named := [name for name in IMAGE_COLUMNS if name in binary]:
         return named[:1]
-    first = next(file.iter_batches(BATCH_ROWS, columns=binary), None) if binary else None
-    if first is None:
+    lists = _list_columns(file.schema_arrow)
+    if not binary + lists:
+        return []
+    if (first := next(file.iter_batches(BATCH_ROWS, columns=binary + lists), None)) is None:
         return binary[:1]
-    return [name for name in binary if any(map(format_of, filter(None, image_bytes(first[name]))))]
+    found = [name for name in binary if _has_image(first[name])]
+    return found or [name for name in lists if _has_image(first[name].flatten())]
 
 
 def image_bytes(column: Any) -> list[bytes | None]:
@@ -96,15 +110,25 @@ def image_bytes(column: Any) -> list[bytes | None]:
     return [cell["bytes"] if isinstance(cell, dict) else cell for cell in column.to_pylist()]
 
 
-def binary_columns(file: Any) -> list[str]:
+def binary_columns(schema: Any) -> list[str]:
+    return [field.name for field in schema if _holds_bytes(field.type)]
+
+
+def _list_columns(schema: Any) -> list[str]:
+    lists = (field for field in schema if hasattr(field.type, "value_field"))
+    return [field.name for field in lists if _holds_bytes(field.type.value_type)]
+
+
+def _holds_bytes(kind: Any) -> bool:
     from pyarrow import types
 
-    def holds_bytes(kind: Any) -> bool:
-        if types.is_struct(kind):
-            return "bytes" in kind.names and holds_bytes(kind["bytes"].type)
-        return str(kind.value_type if types.is_dictionary(kind) else kind) in BINARY_TYPES
+    if types.is_struct(kind):
+        return "bytes" in kind.names and _holds_bytes(kind["bytes"].type)
+    return str(kind.value_type if types.is_dictionary(kind) else kind) in BINARY_TYPES
 
-    return [field.name for field in file.schema_arrow if holds_bytes(field.type)]
+
+def _has_image(column: Any) -> bool:
+    return any(map(format_of, filter(None, image_bytes(column))))
 
 
 def _as_text(cell: object) -> str:

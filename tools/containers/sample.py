@@ -13,12 +13,16 @@ class TarMember(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """An encoded image, or the reason why the sample has none. A tar's sample has its members."""
+    """An encoded image, or the reason why the sample has none.
+
+    In a tar, `name` is the image's. `members` is one list for all neighbours that share a key.
+    """
 
     key: str
     image: bytes | None
     error: str | None = None
     members: Sequence[TarMember] = ()
+    name: str = ""
 
 
 class UniqueKeys:

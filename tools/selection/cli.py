@@ -38,7 +38,7 @@ def _parse_top(_ctx: click.Context, _option: object, text: str | None) -> int | 
     help="[default: the form that they came in]",
 )
 @click.option(
-    "--allow-changed", is_flag=True, help="Accept files that were modified after the scoring."
+    "--allow-changed", is_flag=True, help="Accept pictures that changed after the scoring."
 )
 def select(
     scores: Path,

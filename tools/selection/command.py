@@ -3,29 +3,30 @@
 import os
 import shutil
 import sqlite3
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 from pathlib import Path
-from stat import S_ISREG
 from typing import Any
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME, PARTIAL_SUFFIX, lock_folder
 from foveal.runtime.outputs import check_output_folder
-from foveal.runtime.terminal import progress, say, show, warn
+from foveal.runtime.terminal import progress, say, show
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.tools.containers import is_container, is_parquet, is_tar
+from foveal.tools.scoring.changes import Changes
+from foveal.tools.scoring.score import Score
 from foveal.tools.scoring.score_file import ScoredFiles
-from foveal.tools.selection import writers
+from foveal.tools.selection import cards, writers
 from foveal.tools.selection.choice import Choice, Rule
+from foveal.tools.selection.layout import Layout
 from foveal.tools.selection.photos import Photos
-from foveal.tools.selection.sources import Item, Wanted, parquet_items, parquet_rows, tar_items
+from foveal.tools.selection.sources import Item, Wanted, parquet_items, parquet_rows
+from foveal.tools.selection.tar_samples import tar_items
 
 # The selection is written in a hidden folder, which shows while its files are moved out.
 STAGING_NAME, MOVING_NAME = f".selection{PARTIAL_SUFFIX}", f"UNFINISHED{PARTIAL_SUFFIX}"
-SAME_TIME_SECONDS = 2  # Some file systems round times by this much.
 
 
 def select_best(scores: Path, rule: Rule, out: Path, form: str | None, allow_changed: bool) -> None:
@@ -34,8 +35,8 @@ def select_best(scores: Path, rule: Rule, out: Path, form: str | None, allow_cha
     try:
         with closing(sqlite3.connect("")) as db:
             choice = Choice(db, scores, rule)
-            sources = _Sources(choice, scores, form)
-            sources.check_unchanged(allow_changed)
+            sources = _Sources(choice, scores, form, allow_changed)
+            sources.check()
             with _filling(out) as folder, progress("Selecting", choice.count) as advance:
                 sources.write(folder, advance)
     except sqlite3.Error as error:
@@ -51,26 +52,18 @@ def select_best(scores: Path, rule: Rule, out: Path, form: str | None, allow_cha
 class _Sources:
     """The photos and containers that hold the chosen rows."""
 
-    def __init__(self, choice: Choice, scores: Path, form: str | None) -> None:
+    def __init__(self, choice: Choice, scores: Path, form: str | None, allow_changed: bool) -> None:
         self._choice, self._scores, self._form = choice, scores, form
-        self._files = ScoredFiles(scores)
+        self._files, self._changes = ScoredFiles(scores), Changes(scores, allow_changed)
+        self._layout = Layout(list(map(self._files.resolve, choice.containers())))
 
-    def check_unchanged(self, allow_changed: bool) -> None:
-        """Refuse what is gone, or was modified after the scores were written."""
-        written, gone, newer, latest = self._scores.stat().st_mtime, [], [], 0.0
-        for name, keys in self._choice.by_path():
-            self._check_kind(path := self._files.resolve(name), keys)
-            try:
-                stat = None if "://" in path else os.stat(path)  # noqa: PTH116 - a Path is slow to make
-            except (FileNotFoundError, NotADirectoryError):
+    def check(self) -> None:
+        """Refuse what is gone or has changed. Samples are checked later, as they are read."""
+        gone = []
+        for name, rows in self._choice.rows_by_path():
+            self._check_kind(path := self._files.resolve(name), rows)
+            if "://" not in path and not os.path.isfile(path):  # noqa: PTH113 - a Path is slow to make
                 gone.append(path)
-                continue
-            if stat and not S_ISREG(stat.st_mode):
-                gone.append(path)
-            # A time in the future comes from a wrong clock, and tells nothing.
-            elif stat and written < stat.st_mtime <= time.time():
-                newer.append(path)
-                latest = max(latest, stat.st_mtime)
         if gone:
             advice = "Run this in the folder where `foveal score` ran"
             if Path(gone[0]).is_absolute():  # Then the current folder is not the cause.
@@ -79,13 +72,7 @@ class _Sources:
                 f"Cannot find {pluralize(len(gone), 'chosen file')} ({summarize_names(gone)}). "
                 f"{advice}, or score again."
             )
-        problem = f"{summarize_names(newer)} changed after {self._scores} was written."
-        if latest > written + SAME_TIME_SECONDS and not allow_changed:
-            raise FovealError(
-                f"{problem} Score again or, if the pictures are the same, add --allow-changed."
-            )
-        if newer:
-            warn(problem)
+        self._changes.check_files(self._choice.rows())
 
     def write(self, folder: Path, advance: Callable[[int], None]) -> None:
         def counted(items: Iterable[Item]) -> Iterator[Item]:
@@ -93,15 +80,10 @@ class _Sources:
                 yield item
                 advance(1)
 
-        def kept_rows() -> Iterator[Any]:
-            for batch, _, rows in chain.from_iterable(map(parquet_rows, self._wanted(is_parquet))):
-                yield batch
-                advance(len(rows))
-
         photos = Photos()
-        for path, keys in self._choice.by_path():
-            if None in keys:
-                photos.add(self._files.resolve(path), (path, keys[None]))
+        for path, rows in self._choice.rows_by_path():
+            if None in rows:
+                photos.add(self._files.resolve(path), (path, rows[None].score))
         # These are lazy, so each reads its sources only if the form needs it.
         from_photos = counted(photos.items())
         from_tars = counted(item for tar in self._wanted(is_tar) for item in tar_items(tar, folder))
@@ -109,23 +91,39 @@ class _Sources:
         if self._form == "tars":
             writers.write_tars(chain(from_photos, from_tars, from_parquet), folder)
         elif self._form == "parquet":
-            others = writers.as_batches(chain(from_photos, from_tars))
-            writers.write_parquet(chain(kept_rows(), others), folder)
+            self._write_tables(folder, advance)
+            writers.write_parquet(chain(from_photos, from_tars), folder)
         elif self._form:
             photos.copy(folder, advance, as_links=self._form == "links")
             writers.write_files(chain(from_tars, from_parquet), folder)
         else:
             photos.copy(folder, advance, as_links=False)
-            writers.write_parquet(kept_rows(), folder)
+            self._write_tables(folder, advance)
             if next(self._wanted(is_tar), None):
                 writers.write_tars(from_tars, folder)
 
-    def _wanted(self, is_kind: Callable[[str], bool]) -> Iterator[Wanted]:
-        for path, keys in self._choice.by_path():
-            if is_kind(path):
-                yield Wanted(path, self._files.resolve(path), keys)  # type: ignore[arg-type]
+    def _write_tables(self, folder: Path, advance: Callable[[int], None]) -> None:
+        """Each Parquet file keeps its own name, since a name or a folder may give a split."""
 
-    def _check_kind(self, path: str, keys: dict[str | None, float]) -> None:
+        def batches(table: Wanted) -> Iterator[Any]:
+            for batch, rows in parquet_rows(table):
+                yield batch
+                advance(len(rows))
+
+        names = []
+        for table in self._wanted(is_parquet):
+            names.append(self._layout.file(table.path))
+            writers.write_batches(batches(table), folder / names[-1])
+        if names and self._layout.card:
+            cards.copy_card(self._layout.card, names, folder)
+
+    def _wanted(self, is_kind: Callable[[str], bool]) -> Iterator[Wanted]:
+        for name, rows in self._choice.rows_by_path():
+            if is_kind(name):
+                path = self._files.resolve(name)
+                yield Wanted(name, path, rows, self._layout, self._changes)  # type: ignore[arg-type]
+
+    def _check_kind(self, path: str, keys: dict[str | None, Score]) -> None:
         if None in keys and is_container(path):
             raise FovealError(f"{self._scores} gives no `key` for a sample of {path}. Score again.")
         if not is_container(path) and list(keys) != [None]:

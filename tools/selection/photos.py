@@ -1,6 +1,7 @@
 """The chosen photo files, laid out as they are below the folder that they share."""
 
 import os
+import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
@@ -8,9 +9,16 @@ from pathlib import Path
 
 from foveal.pipeline.listing import SIDECAR_SUFFIXES
 from foveal.runtime.errors import FovealError
+from foveal.tools.containers.tar import without_suffix
 from foveal.tools.selection.sources import Item, photo_item
 
-Row = tuple[str, float]  # A photo's `path` and `score`.
+Row = tuple[str, float | None]  # A photo's `path` and `score`.
+
+DARKTABLE_COPY = re.compile(r"(.+)_\d{2,}(\.\w+)\.xmp")  # A duplicate's edits: `a_01.jpg.xmp`.
+# Google Takeout cuts `a.jpg.supplemental-metadata` to this length, before any `(1)` and `.json`.
+TAKEOUT_LONGEST = 46
+TAKEOUT_ENDS = "|".join(re.escape(".supplemental-metadata"[:n]) for n in range(23))
+TAKEOUT_JSON = re.compile(rf"(.+?)(?:{TAKEOUT_ENDS})(\(\d+\))?\.json")
 
 
 class Photos:
@@ -55,19 +63,33 @@ class Photos:
                 yield folder / photo, row, below / photo, found
 
 
-def _sidecars(folder: Path, photos: Collection[str]) -> dict[str, list[str]]:
+def _sidecars(folder: Path, photos: Collection[str]) -> dict[str, set[str]]:
     """For each photo's name, the likes of `a.xmp`, `a.jpg.xmp` and `a.txt` in its folder."""
-    owners, sidecars = defaultdict(list), defaultdict(list)
+    owners, in_takeout, sidecars = defaultdict(list), defaultdict(list), defaultdict(set)
     for photo in photos:
-        for stem in {photo, photo.rpartition(".")[0] or photo}:
+        for stem in photo, without_suffix(photo):
             owners[stem].append(photo)
+        in_takeout[_takeout_name(photo)].append(photo)
     with os.scandir(folder) as entries:
         for entry in entries:
             name = entry.name
             if name.lower().endswith(SIDECAR_SUFFIXES) and name not in photos and entry.is_file():
-                for photo in owners.get(name.rpartition(".")[0], ()):
-                    sidecars[photo].append(name)
+                found = owners.get(stem := without_suffix(name), [])
+                if (copy := DARKTABLE_COPY.fullmatch(name)) and not (folder / stem).exists():
+                    found = owners.get(copy[1] + copy[2], [])
+                elif takeout := TAKEOUT_JSON.fullmatch(name):
+                    stem = takeout[1] + (takeout[2] or "")
+                    found = found + in_takeout.get(stem, []) + owners.get(stem, [])
+                for photo in found:
+                    sidecars[photo].add(name)
     return sidecars
+
+
+def _takeout_name(photo: str) -> str:
+    """Google Takeout calls `a(1).jpg` `a.jpg(1)`, and gives an edited copy no JSON of its own."""
+    stem, suffix = os.path.splitext(photo)  # noqa: PTH122 - a Path is slow to make
+    stem, number = re.findall(r"(?s)(.*?)(?:-edited)?(\(\d+\))?$", stem)[0]
+    return (stem + suffix)[:TAKEOUT_LONGEST] + number
 
 
 def _unused(target: Path, source: Path) -> Path:

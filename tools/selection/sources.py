@@ -1,4 +1,4 @@
-"""Reads the chosen samples from tars, Parquet files and photo files, each with all of its parts."""
+"""Reads the chosen samples from Parquet files and photo files, each with all of its parts."""
 
 import base64
 import json
@@ -8,24 +8,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path
-from tempfile import SpooledTemporaryFile
 from typing import Any, NamedTuple
 
 from foveal.pipeline.decoding.formats import format_of
 from foveal.runtime.errors import FovealError
-from foveal.runtime.terminal import warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.tools.containers import is_parquet, read_samples
 from foveal.tools.containers.parquet import (
     binary_columns,
     image_bytes,
-    image_columns,
     keyed_batches,
     open_parquet,
+    scored_column,
 )
-from foveal.tools.containers.sample import TarMember
+from foveal.tools.scoring.changes import Changes
+from foveal.tools.scoring.score import Score
+from foveal.tools.selection.layout import Layout
 
-SPOOL_BYTES = 32 << 20
 CAPTION_COLUMNS = ("txt", "caption", "text")
 
 
@@ -34,37 +33,32 @@ class Item(NamedTuple):
 
     path: str  # As the scores give it, since a whole path may be private.
     key: str | None
-    score: float
+    score: float | None
     stem: str  # Untrusted.
     image: str
     parts: dict[str, bytes]
-
-
-class _Spooled(NamedTuple):
-    """A tar's member whose content waits in a temporary file."""
-
-    name: str
-    problem: str | None
-    offset: int
-    size: int
+    folder: Path = Path()  # Where it goes in the selection.
 
 
 class Wanted:
-    """The chosen keys of one container, with their scores. The scores call it `name`."""
+    """The chosen rows of one container, by key. The scores call it `name`."""
 
-    def __init__(self, name: str, path: str, scores: dict[str, float]) -> None:
-        self.name, self.path, self.scores = name, path, scores
-        self._missing = set(scores)
+    def __init__(
+        self, name: str, path: str, rows: dict[str, Score], layout: Layout, changes: Changes
+    ) -> None:
+        self.name, self.path, self.rows = name, path, rows
+        self.layout, self.folder, self.changes = layout, layout.folder(path), changes
+        self._missing = set(rows)
 
-    def take(self, key: str) -> float | None:
-        """The score of a key that was chosen, which then counts as found."""
-        if key not in self.scores:
+    def take(self, key: str) -> Score | None:
+        """The row of a key that was chosen, which then counts as found."""
+        if key not in self.rows:
             # A spreadsheet saves 000000012 as 12.
-            key, whole = _without_zeros(key), key
-            if key not in self.scores or self._spellings[key] != [whole]:
+            key, whole = without_zeros(key), key
+            if key not in self.rows or self._spellings[key] != [whole]:
                 return None
         self._missing.discard(key)
-        return self.scores[key]
+        return self.rows[key]
 
     def check_all_found(self) -> None:
         if self._missing:
@@ -84,86 +78,79 @@ class Wanted:
             keys = [sample.key for sample in read_samples(self.path) if sample.image is not None]
         spellings = defaultdict(list)
         for key in keys:
-            spellings[_without_zeros(key)].append(key)
+            spellings[without_zeros(key)].append(key)
         return spellings
 
 
-def tar_items(wanted: Wanted, scratch: Path) -> Iterator[Item]:
-    """The tar is read to its end first, since an unsorted one keeps captions far from images."""
-    stems = {_without_zeros(_split(re.sub(r"(#\d+)+$", "", key))[0]) for key in wanted.scores}
-    chosen = []
-    strays: dict[str, list[_Spooled]] = defaultdict(list)
-    with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) as spool:
-
-        def put(member: TarMember) -> _Spooled:
-            return _Spooled(member.name, member.problem, spool.tell(), spool.write(member.content))
-
-        for sample in read_samples(wanted.path):
-            if sample.image is None:
-                if _without_zeros(sample.key) in stems:
-                    strays[sample.key] += map(put, sample.members)
-            elif (score := wanted.take(sample.key)) is not None:
-                image = next(m.name for m in sample.members if m.content is sample.image)
-                chosen.append((sample.key, score, image, list(map(put, sample.members))))
-        wanted.check_all_found()
-        for key, score, image, members in chosen:
-            stem, image_part = _split(image)
-            members += (stray for stray in strays.get(stem, ()) if _belongs(stray.name, image))
-            parts: dict[str, bytes] = {}
-            for name, problem, offset, size in members:
-                spool.seek(offset)
-                if problem:
-                    warn(f"left out {name} in {wanted.path}: {problem}.")
-                else:
-                    _add(parts, _split(name)[1], spool.read(size))
-            yield Item(wanted.name, key, score, stem, image_part, parts)
-
-
-def parquet_rows(wanted: Wanted) -> Iterator[tuple[Any, list[str], list[tuple[str, float]]]]:
-    """Batches of the chosen rows, each with the columns of bytes, and its keys and scores."""
+def parquet_rows(wanted: Wanted) -> Iterator[tuple[Any, list[tuple[str, Score, str]]]]:
+    """Batches of the chosen rows, with the key, score and scored column of each row."""
     import pyarrow as pa
 
     with open_parquet(wanted.path) as file:
-        columns = list(dict.fromkeys(image_columns(file) + binary_columns(file)))  # Images first.
+        named = {row.image_column for row in wanted.rows.values()}
+        columns = {name: scored_column(file, wanted.path, name) for name in named}
         for keys, batch in keyed_batches(file):
-            scores = list(map(wanted.take, keys))
-            if rows := [(k, s) for k, s in zip(keys, scores, strict=True) if s is not None]:
-                # Arrow's own filter cannot take columns of the types string_view and binary_view.
-                kept = [batch.slice(n, 1) for n, score in enumerate(scores) if score is not None]
-                yield pa.concat_batches(kept), columns, rows
+            kept, rows = [], []
+            for n, key in enumerate(keys):
+                if row := wanted.take(key):
+                    # Arrow's own filter cannot take the types string_view and binary_view.
+                    kept.append(batch.slice(n, 1))
+                    column = columns[row.image_column]
+                    if not (image := image_bytes(kept[-1][column])[0]):
+                        raise FovealError(f"{wanted.path} has no image for {key}. Score it again.")
+                    wanted.changes.check_sample(row, image)
+                    rows.append((key, row, column))
+            if rows:
+                yield pa.concat_batches(kept), rows
     wanted.check_all_found()
 
 
 def parquet_items(wanted: Wanted) -> Iterator[Item]:
     """A row's images and other bytes become parts, its caption `txt`, and the rest `json`."""
-    for batch, columns, rows in parquet_rows(wanted):
-        cells = {column: image_bytes(batch[column]) for column in columns}
-        others = {name: batch[name] for name in batch.schema.names if name not in columns}
-        for n, (key, score) in enumerate(rows):
-            record = {name: _to_python(column[n]) for name, column in others.items()}
+    partitions = wanted.layout.partitions(wanted.path)
+    for batch, rows in parquet_rows(wanted):
+        cells = {column: image_bytes(batch[column]) for column in binary_columns(batch.schema)}
+        others = {name: batch[name] for name in batch.schema.names if name not in cells}
+        classes = _class_names(batch.schema)
+        for n, (key, row, scored) in enumerate(rows):
+            record = partitions | {name: _to_python(column[n]) for name, column in others.items()}
+            for name, names in classes.items():
+                if isinstance(number := record.get(name), int):
+                    record.setdefault(f"{name}_name", names.get(number))
             parts: dict[str, bytes] = {}
-            for column in columns:
+            for column in dict.fromkeys([scored, *cells]):
                 if content := cells[column][n]:
-                    _add(parts, _part_name(column, content, is_first=not parts), content)
-            if not parts:
-                raise FovealError(f"{wanted.path} has no image for {key}. Score it again.")
+                    add_part(parts, _part_name(column, content, is_first=not parts), content)
             if isinstance(record.get("json"), str):
-                _add(parts, "json", record.pop("json").encode())
+                add_part(parts, "json", record.pop("json").encode())
             for name in CAPTION_COLUMNS:
                 if isinstance(record.get(name), str):
                     parts.setdefault("txt", record[name].encode())
-            _add(parts, "json", json.dumps(_for_json(record)).encode())
-            yield Item(wanted.name, key, score, key, next(iter(parts)), parts)
+            add_part(parts, "json", json.dumps(_for_json(record)).encode())
+            yield Item(wanted.name, key, row.score, key, next(iter(parts)), parts, wanted.folder)
 
 
-def photo_item(photo: Path, path: str, score: float, name: Path, sidecars: Iterable[Path]) -> Item:
+def photo_item(
+    photo: Path, path: str, score: float | None, name: Path, sidecars: Iterable[Path]
+) -> Item:
     """A photo file as a sample called `name`, with its sidecars. The scores call it `path`."""
     content = photo.read_bytes()
     image = name.suffix[1:].lower() or _extension(content)
     parts = {image: content}
     for sidecar in sidecars:
-        _add(parts, sidecar.name.removeprefix(f"{name.stem}.").lower(), sidecar.read_bytes())
+        part = sidecar.name.removeprefix(name.stem) if sidecar.name.startswith(name.stem) else ""
+        add_part(parts, (part or sidecar.suffix).lstrip("._").lower(), sidecar.read_bytes())
     return Item(path, None, score, name.with_suffix("").as_posix(), image, parts)
+
+
+def _class_names(schema: Any) -> dict[str, dict[int, str]]:
+    """The names of the classes in each column for which Hugging Face `datasets` recorded them."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"].items()
+        labels = ((name, f) for name, f in features if isinstance(f, dict))
+        return {n: dict(enumerate(f["names"])) for n, f in labels if f.get("_type") == "ClassLabel"}
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return {}
 
 
 def _part_name(column: str, content: bytes, *, is_first: bool) -> str:
@@ -201,20 +188,7 @@ def _for_json(cell: Any) -> Any:
     return cell if isinstance(cell, int | None) else str(cell)
 
 
-def _split(name: str) -> tuple[str, str]:
-    """A member's WebDataset key, and what follows its dot."""
-    folder, slash, file = name.rpartition("/")
-    stem, _, part = file.partition(".")
-    return folder + slash + stem, part
-
-
-def _belongs(member: str, image: str) -> bool:
-    """Whether it is `a.json` or `a.1.en.txt` to `a.1.jpg`, and not `a.2.txt`."""
-    shorter, longer = sorted((f"{name.rpartition('.')[0]}." for name in (member, image)), key=len)
-    return longer.startswith(shorter)
-
-
-def _add(parts: dict[str, bytes], name: str, content: bytes) -> None:
+def add_part(parts: dict[str, bytes], name: str, content: bytes) -> None:
     """Add a part under a name that is safe in a file's name, and that replaces no other."""
     name = re.sub(r"[/\\\0]", "_", name)
     while name in parts:
@@ -227,5 +201,5 @@ def _extension(image: bytes) -> str:
     return {"JPEG": "jpg", "HEIF": "heic"}.get(kind, kind.split()[-1].lower())
 
 
-def _without_zeros(key: str) -> str:
+def without_zeros(key: str) -> str:
     return (key.lstrip("0") or "0") if key.isdigit() else key

@@ -1,8 +1,10 @@
 """Writes chosen samples into a new folder, as tars, Parquet or files."""
 
+import json
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, count, groupby
@@ -12,6 +14,7 @@ from typing import Any, BinaryIO, TypeVar
 from foveal.runtime.files import PARTIAL_SUFFIX
 from foveal.runtime.text import as_csv
 from foveal.shards.tars import TarWriter
+from foveal.tools.selection.cards import TarCard
 from foveal.tools.selection.sources import Item
 
 Thing = TypeVar("Thing")
@@ -20,7 +23,8 @@ SAMPLES_PER_TAR = 10_000
 FILE_BYTES = 1 << 30
 ROW_GROUP_BYTES, ROW_GROUP_BATCHES = 16 << 20, 1000
 LONGEST_STEM = 180  # In bytes. It leaves room for a number and an extension.
-LIST_NAME = "selection.csv"
+LIST_NAME = ".selection.csv"  # Hidden, or Hugging Face `datasets` would load it as data.
+IMAGE_FEATURE = {"huggingface": json.dumps({"info": {"features": {"image": {"_type": "Image"}}}})}
 
 
 class Stems:
@@ -52,57 +56,76 @@ class Stems:
 
 def write_tars(items: Iterable[Item], folder: Path) -> None:
     """Also lists where each sample came from, since a key may have had to change."""
-    stems = Stems(flat=False)
+    stems, card = Stems(flat=False), TarCard()
     with _new_file(folder / LIST_NAME) as listing:
         listing.write(as_csv([["path", "key", "score", "tar", "new_key"]]).encode())
-        for number, run in enumerate(_runs(items, _item_bytes, FILE_BYTES, SAMPLES_PER_TAR)):
-            with _new_file(folder / (name := f"{number:05}.tar")) as file:
-                tar = TarWriter(file, [])
+        for path, run in _numbered_files(items, folder, "{:05}.tar", SAMPLES_PER_TAR):
+            with _new_file(path) as file:
+                tar, name = TarWriter(file, []), path.relative_to(folder).as_posix()
                 for item in run:
                     stem = stems(item.stem)
+                    card.add(item.parts)
                     for part, content in item.parts.items():
                         tar.write_member(f"{stem}.{part}" if part else stem, content)
                     listing.write(as_csv([[item.path, item.key, item.score, name, stem]]).encode())
                 tar.finish()
+    card.write(folder)
 
 
 def write_files(items: Iterable[Item], folder: Path) -> None:
-    """Every part becomes a file directly in the folder, whatever its name says."""
-    stems = Stems(flat=True)
-    for entry in folder.iterdir():
-        stems.unused(entry.name.partition(".")[0])
+    """Every part becomes a file directly in its sample's folder, whatever its name says."""
+    stems: dict[Path, Stems] = {}
     for item in items:
-        stem = stems(item.stem)
+        place = folder / item.folder
+        if place not in stems:
+            place.mkdir(parents=True, exist_ok=True)
+            stems[place] = Stems(flat=True)
+            for entry in place.iterdir():
+                stems[place].unused(entry.name.partition(".")[0])
+        stem = stems[place](item.stem)
         for part, content in item.parts.items():
             name = f"{stem}.{part}" if part else stem
             # Files with that suffix are cleared away as unfinished.
-            with (folder / name.replace(PARTIAL_SUFFIX, f"{PARTIAL_SUFFIX}_")).open("xb") as file:
+            with (place / name.replace(PARTIAL_SUFFIX, f"{PARTIAL_SUFFIX}_")).open("xb") as file:
                 file.write(content)
 
 
-def write_parquet(batches: Iterable[Any], folder: Path) -> None:
-    """Write Arrow batches as they are. One with other columns starts a new file."""
+def write_batches(batches: Iterator[Any], path: Path) -> None:
+    """Write one or more Arrow batches as a Parquet file, with their own columns and metadata."""
     import pyarrow as pa
     from pyarrow.parquet import ParquetWriter
 
-    numbers = count()
-    for schema, alike in groupby(batches, lambda batch: batch.schema):
-        for run in _runs(alike, _batch_bytes, FILE_BYTES):
-            path = folder / f"part-{next(numbers):05}.parquet"
-            with _new_file(path) as file, ParquetWriter(file, schema) as writer:
-                for group in _runs(run, _batch_bytes, ROW_GROUP_BYTES, ROW_GROUP_BATCHES):
-                    writer.write_table(pa.Table.from_batches(group, schema))
+    first = next(batches)
+    with _new_file(path) as file, ParquetWriter(file, first.schema) as writer:
+        every = chain([first], batches)
+        for group in _runs(every, _batch_bytes, ROW_GROUP_BYTES, ROW_GROUP_BATCHES):
+            writer.write_table(pa.Table.from_batches(group, first.schema))
 
 
-def as_batches(items: Iterable[Item]) -> Iterator[Any]:
-    """Arrow batches with the same columns, whatever parts the samples have."""
+def write_parquet(items: Iterable[Item], folder: Path) -> None:
+    """The columns are the same whatever parts the samples have, and `datasets` can load them."""
     import pyarrow as pa
 
     text, binary = pa.string(), pa.binary()
-    names = {"key": text, "path": text, "score": pa.float64()}
-    parts = {"image": binary, "txt": text, "json": text, "other": pa.map_(text, binary)}
-    for run in _runs(items, _item_bytes, ROW_GROUP_BYTES, ROW_GROUP_BATCHES):
-        yield pa.RecordBatch.from_pylist(list(map(_as_row, run)), pa.schema(names | parts))
+    columns = {"key": text, "path": text, "score": pa.float64()}
+    columns |= {"image": pa.struct({"bytes": binary, "path": text}), "txt": text, "json": text}
+    columns |= {"other": pa.list_(pa.struct({"name": text, "content": binary}))}
+    schema = pa.schema(columns, IMAGE_FEATURE)
+    for path, run in _numbered_files(items, folder, "part-{:05}.parquet"):
+        groups = _runs(run, _item_bytes, ROW_GROUP_BYTES, ROW_GROUP_BATCHES)
+        rows = (list(map(_as_row, group)) for group in groups)
+        write_batches((pa.RecordBatch.from_pylist(group, schema) for group in rows), path)
+
+
+def _numbered_files(
+    items: Iterable[Item], folder: Path, pattern: str, most: int | None = None
+) -> Iterator[tuple[Path, Iterator[Item]]]:
+    """Unused names in the samples' own folders, each with the samples that fill that file."""
+    numbers: dict[Path, Iterator[int]] = defaultdict(count)
+    for place, alike in groupby(items, lambda item: item.folder):
+        paths = (folder / place / pattern.format(number) for number in numbers[place])
+        for run in _runs(alike, _item_bytes, FILE_BYTES, most):
+            yield next(path for path in paths if not path.exists()), run
 
 
 def _as_row(item: Item) -> dict[str, object]:
@@ -111,7 +134,7 @@ def _as_row(item: Item) -> dict[str, object]:
 
     parts = dict(item.parts)
     row = {"key": utf8(item.key or item.stem), "path": utf8(item.path), "score": item.score}
-    row["image"] = parts.pop(item.image)
+    row["image"] = {"bytes": parts.pop(item.image), "path": None}
     for name in "txt", "json":
         with suppress(KeyError, UnicodeError):  # Text that is not UTF-8 stays among the others.
             row[name] = parts[name].decode()
@@ -146,6 +169,7 @@ def _batch_bytes(batch: Any) -> int:
 
 @contextmanager
 def _new_file(path: Path) -> Iterator[BinaryIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("xb") as file:
         yield file
         file.flush()

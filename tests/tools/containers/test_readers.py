@@ -1,13 +1,15 @@
 import tarfile
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
 from foveal.runtime.errors import FovealError
-from foveal.tools.containers import read_samples
+from foveal.tools.containers import read_samples, tar
 from tests.tools.containers.files import jpeg, write_parquet, write_tar
 
 A, B = jpeg(0), jpeg(1)
+UNPACK = "and scored only if you unpack the tar"
 
 
 def summary(path, column=None):
@@ -55,11 +57,40 @@ def test_every_image_gets_a_key_of_its_own_and_every_bad_sample_a_reason(tmp_pat
     assert summary(path) == [
         *[("a.1", A), ("a.2", B), ("view", B)],
         *[("c", "no image in the sample"), ("d", "a link or a special file")],
-        *[("e", B), ("f", A), ("f#2", B)],
+        *[("e.png", f"in one sample with e.jpg, {UNPACK}"), ("e", B), ("f", A), ("f#2", B)],
     ]
-    first, second, *_, last = ([m.name for m in sample.members] for sample in read_samples(path))
-    assert (first, second) == (["a.json", "a.1.jpg", "a.1.txt"], ["a.json", "a.2.jpg"])
-    assert last == ["f.jpg", "f.txt"]
+
+
+def test_a_photo_with_a_dotted_name_is_scored_or_named(tmp_path):
+    names = ["lake.jpg", "lake.sunset.jpg", "f.1.jpg", "f.1.png", "f.1.mask.png", "f.2.jpg"]
+    assert summary(write_tar(tmp_path / "a.tar", [(name, A) for name in names])) == [
+        *[("lake", A), ("lake.sunset.jpg", f"in one sample with lake.jpg, {UNPACK}")],
+        *[("f.1", A), ("f.1.png", f"in one sample with f.1.jpg, {UNPACK}"), ("f.2", A)],
+    ]
+
+
+@pytest.mark.parametrize("names", ["a.jpg b.jpg a.png", "a.edges.png b.jpg a.jpg"])
+def test_images_of_one_sample_that_lie_apart_are_an_error(tmp_path, names):
+    with pytest.raises(FovealError, match="--sort=name"):
+        summary(write_tar(tmp_path / "a.tar", [(name, A) for name in names.split()]))
+
+
+def test_a_series_with_one_key_is_not_held_in_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(tar, "SERIES_BYTES", 1)
+    keys = [f"frame.{number:04}" for number in range(10 * tar.SERIES_IMAGES + 1)]
+    path = write_tar(tmp_path / "a.tar", [(f"{key}.jpg", bytes(50_000)) for key in keys])
+    tracemalloc.start()
+    try:
+        assert [sample.key for sample in read_samples(path)] == keys
+        assert tracemalloc.get_traced_memory()[1] < Path(path).stat().st_size / 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_lists_of_images_are_named_as_the_reason(tmp_path):
+    path = write_parquet(tmp_path / "a.parquet", images=[[{"bytes": A, "path": "a"}]], ids=[[b"1"]])
+    with pytest.raises(FovealError, match="lists of images in the column images"):
+        summary(path)
 
 
 def test_parquet_gives_its_images_and_keys(tmp_path):
