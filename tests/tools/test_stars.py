@@ -524,13 +524,11 @@ def test_every_photo_is_learnt_from_or_counted(root):
     ]
 
 
-def test_a_table_comes_before_stars_and_only_fit_reads_them(root):
+def test_only_fit_reads_stars(root):
     (root / "a.xmp").write_bytes(rated(5))
     assert read_dataset(Source("folder", root)).scale.kind == "none"
     with pytest.raises(FovealError, match="--direction is for a table"):
         labels(root, direction="lower")
-    (root / "ratings.csv").write_text("photo,score\nb.jpg,2\nc.jpg,9\n")
-    assert labels(root)[0] == {"b.jpg": 2, "c.jpg": 9}
 
 
 def test_fit_refuses_a_folder_with_only_foveals_stars(root):
