@@ -22,7 +22,8 @@ from foveal.train.options import COUNT, split_option
 @split_option
 @click.option("--count", type=COUNT, default=12, help="How many photos' views to show.")
 @click.option("--thumbnails", type=COUNT, default=1000, help="The most photos in a gallery.")
-@click.option("--image-column", help="As in `foveal score`, for the scores of Parquet files.")
+@click.option("--image-column", help="As in `foveal score`, for scores that do not record it.")
+@click.option("--allow-changed", is_flag=True, help="Show photos that changed after scoring.")
 @click.option("--out", type=PATH, default="preview.html")
 @overwrite_option
 @device_option
@@ -34,6 +35,7 @@ def preview(
     count: int,
     thumbnails: int,
     image_column: str | None,
+    allow_changed: bool,
     out: Path,
     overwrite: bool,
     device: str,
@@ -58,7 +60,7 @@ def preview(
         if run:
             raise click.UsageError(f"--run is for photos or --shards, and {paths[0]} is neither.")
         check_may_write(out, overwrite, chain(paths, scored_files(paths[0])))
-        page = preview_scores(paths[0], thumbnails, image_column)
+        page = preview_scores(paths[0], thumbnails, image_column, allow_changed)
     else:
         from foveal.tools.preview.command import preview_photos, preview_store, score_and_preview
         from foveal.tools.scoring.preprocess import expand

@@ -10,9 +10,10 @@ from pathlib import Path
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
 from foveal.runtime.text import command, pluralize
-from foveal.tools.preview.ranking import Band, Group, Ranking
+from foveal.tools.preview.ranking import Band, Ranking
 from foveal.tools.preview.thumbnails import Thumbnail, make_thumbnails
-from foveal.tools.scoring.groups import merit
+from foveal.tools.scoring.changes import Changes, check_agree
+from foveal.tools.scoring.keepers import Exclusions
 from foveal.tools.scoring.score import Score
 
 # A tar can only be read from its start, so thumbnails come from this many samples' containers.
@@ -50,9 +51,6 @@ class Gallery:
         tenths = 1000 * count // len(self.ranking.scores)
         return f"{tenths / 10:.1f}%" if tenths else "<0.1%"
 
-    def best(self, group: Group) -> Score:
-        return max(group.photos, key=merit)
-
     def select_command(self, band: Band) -> str:
         threshold = f"{band.threshold:f}"
         return command("foveal", "select", self.file, "--min-score", threshold, "--out", "selected")
@@ -64,6 +62,7 @@ def make_gallery(
     file: Path,
     find: Callable[[str], str] = str,
     image_column: str | None = None,
+    changes: Changes | None = None,
 ) -> Gallery:
     """Rank these scores, and make thumbnails of at most `room` of them."""
     distinct: dict[tuple[str | None, str | None], Score] = {}  # As `foveal select` counts them.
@@ -72,16 +71,22 @@ def make_gallery(
         if row.score is None:
             unscored += 1
         else:
-            distinct.setdefault((row.path, row.key), row)
-    if not (scores := list(distinct.values())):
+            check_agree(distinct.setdefault((row.path, row.key), row), row, file)
+    if not distinct:
         raise FovealError(f"{file} holds no score. Give a file that `foveal score --out` wrote.")
+    exclusions = Exclusions(find)
+    scores = list(filter(exclusions.allows, distinct.values()))
+    for note in exclusions.notes():
+        say(note)
+    if not scores:
+        raise FovealError(f"Every photo in {file} is left out, so there is nothing to show.")
 
     sizes = Counter(score.path for score in scores if score.key is not None)
     starts = zip(sizes, accumulate(sizes.values(), initial=0), strict=False)
     unread = {path for path, start in starts if start >= MAX_SAMPLES_TO_READ}
-    ranking = Ranking(scores, room, lambda score: score.path not in unread)
+    ranking = Ranking(scores, room, lambda score: score.path not in unread, find)
     shown = [score for group in ranking.groups for score in group.shown]
-    thumbnails = make_thumbnails(shown, find, image_column)
+    thumbnails = make_thumbnails(shown, find, image_column, changes)
 
     notes = []
     if len(shown) < len(scores):
@@ -97,6 +102,7 @@ def make_gallery(
         notes.append(f"Left out {pluralize(unscored, 'photo')} that could not be scored.")
     for note in notes:
         say(note)
+    notes += exclusions.notes(with_names=False)  # A page that is shared reveals no local path.
     if failed := sum(thumbnails[score].url is None for score in shown):
         notes.append(
             f"There is no thumbnail for {pluralize(failed, 'photo')}. The gallery says why."

@@ -1,13 +1,14 @@
 """Ranks scored photos between round thresholds, and chooses those that a gallery has room for."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain, count, zip_longest
 from math import floor
 
+from foveal.tools.scoring.keepers import Find, Members
 from foveal.tools.scoring.score import Score
 
 MIN_THRESHOLDS, MAX_THRESHOLDS = 6, 25
@@ -22,6 +23,7 @@ class Group:
 
     photos: list[Score]
     shown: list[Score] = field(default_factory=list)
+    best: Score | None = None  # What `--best-of-group` keeps, if there are several photos.
 
 
 @dataclass
@@ -58,11 +60,15 @@ def value(score: Score) -> float:
 class Ranking:
     """Scored photos in `bands`, from the highest threshold down.
 
-    At most `room` are shown, of those that it `can_show`.
+    At most `room` are shown, of those that it `can_show`. `find` says where a score's `path` leads.
     """
 
     def __init__(
-        self, scores: Iterable[Score], room: int, can_show: Callable[[Score], bool] = bool
+        self,
+        scores: Iterable[Score],
+        room: int,
+        can_show: Callable[[Score], bool] = bool,
+        find: Find = str,
     ) -> None:
         self.scores = sorted(scores, key=value, reverse=True)
         most = min(max(len(self.scores) // PHOTOS_PER_THRESHOLD, MIN_THRESHOLDS), MAX_THRESHOLDS)
@@ -81,10 +87,18 @@ class Ranking:
                 band.groups.append(self.groups[-1])
             photos.append(score)
 
+        originals = Counter[int]()  # A copy that outscores its original does not keep a group.
+        for group in self.groups:
+            highest: Score | None = group.photos[0]
+            if len(group.photos) > 1:
+                choice = Members(group.photos, find)
+                group.best, highest = choice.best(), choice.highest()
+            originals[self.band_of(highest or group.photos[0])] += 1
+
         keeps = keeps_groups = 0
-        for band in self.bands:
+        for number, band in enumerate(self.bands):
             band.keeps = keeps = keeps + band.photos
-            band.keeps_groups = keeps_groups = keeps_groups + len(band.groups)
+            band.keeps_groups = keeps_groups = keeps_groups + originals[number]
         self._choose(room, can_show)
 
     def band_of(self, score: Score) -> int:

@@ -7,6 +7,7 @@ from foveal.pipeline.listing import find_photos
 from foveal.runtime.text import pluralize
 from foveal.tools.preview.gallery import make_gallery, shortened
 from foveal.tools.preview.page import Page
+from foveal.tools.scoring.changes import Changes
 from foveal.tools.scoring.formats import SUFFIXES
 from foveal.tools.scoring.score_file import ScoredFiles, read_scores
 
@@ -25,10 +26,13 @@ def scored_files(file: Path) -> Iterator[Path]:
     yield from (Path(files.resolve(path)) for path in paths if "://" not in path)
 
 
-def preview_scores(file: Path, room: int, image_column: str | None = None) -> Page:
+def preview_scores(
+    file: Path, room: int, image_column: str | None = None, allow_changed: bool = False
+) -> Page:
     """A gallery of at most `room` of the file's photos."""
     find = ScoredFiles(file).resolve
-    gallery = make_gallery(read_scores(file), room, shortened(file), find, image_column)
+    rows, changes = list(read_scores(file)), Changes(file, allow_changed)
+    gallery = make_gallery(rows, room, shortened(file), find, image_column, changes)
     scores = gallery.ranking.scores
     high, low = (f"{score.score:.{gallery.digits}f}" for score in (scores[0], scores[-1]))
     summary = f"{pluralize(len(scores), 'photo')}, with scores from {low} to {high}"

@@ -17,16 +17,18 @@ from foveal.pipeline.photo import Photo
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
-from foveal.runtime.terminal import progress, warn
+from foveal.runtime.terminal import progress, say, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
 from foveal.shards.recipe import REDUCED
 from foveal.tools.containers import read_samples
+from foveal.tools.scoring.changes import Changes
 from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
 from foveal.tools.scoring.score import Score
 
 SIDE, QUALITY = 256, 75
 SMALLEST_COPY = 160, 160
+CHANGED = "changed since it was scored"
 
 Source = str | bytes | Rejected  # A file, its content, or why there is neither.
 
@@ -68,7 +70,10 @@ def data_url(image: Image.Image, side: int = 480, quality: int = 88) -> str:
 
 
 def make_thumbnails(
-    scores: Sequence[Score], find: Callable[[str], str], image_column: str | None = None
+    scores: Sequence[Score],
+    find: Callable[[str], str],
+    image_column: str | None = None,
+    changes: Changes | None = None,
 ) -> dict[Score, Thumbnail]:
     """Decode these photos and samples. `find` says where a score's `path` leads."""
     decoders, decoding = DecoderPool(), Decoding(ThumbnailIngest(SIDE, REDUCED), fingerprints=False)
@@ -78,6 +83,9 @@ def make_thumbnails(
         try:
             if isinstance(source, Rejected):
                 raise source
+            image = source if isinstance(source, bytes) else None
+            if changes and not changes.allow and changes.has_changed(score, image):
+                raise Rejected(CHANGED)
             return score, Thumbnail(
                 data_url(decoders.decode(decoding, source).photo.image, SIDE, QUALITY)
             )
@@ -92,6 +100,8 @@ def make_thumbnails(
             advance(1)
     if failed := [f"{s.key or s.path} ({t.error})" for s, t in thumbnails.items() if t.error]:
         warn(f"no thumbnail for {pluralize(len(failed), 'photo')}: {summarize_names(failed)}.")
+    if any(thumbnail.error == CHANGED for thumbnail in thumbnails.values()):
+        say("Score the changed photos again or, to show them as they are, add --allow-changed.")
     return thumbnails
 
 
@@ -99,17 +109,18 @@ def _sources(
     scores: Sequence[Score], find: Callable[[str], str], image_column: str | None
 ) -> Iterator[tuple[Score, Source]]:
     """Each score's file or encoded image. A container is read once, up to its last wanted key."""
-    wanted: dict[str, dict[str, list[Score]]] = defaultdict(lambda: defaultdict(list))
+    wanted: dict[tuple[str, str | None], dict[str, list[Score]]]
+    wanted = defaultdict(lambda: defaultdict(list))
     for score in scores:
         path = find(str(score.path))
         if score.key is not None:
-            wanted[path][score.key].append(score)
+            wanted[path, score.image_column or image_column][score.key].append(score)
         else:
             yield score, path
-    for container, by_key in wanted.items():
+    for (container, column), by_key in wanted.items():
         reason = "missing"
         try:
-            for key, image, *_ in read_samples(container, image_column):
+            for key, image, *_ in read_samples(container, column):
                 if image is not None:
                     yield from ((score, image) for score in by_key.pop(key, ()))
                 if not by_key:

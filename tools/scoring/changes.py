@@ -29,6 +29,12 @@ def disagree(one: Score, other: Score) -> bool:
     return high - low > next(gap for end, gap in SAME_SCORE.items() if max(high, -low) <= end)
 
 
+def check_agree(one: Score, other: Score, scores: Path) -> None:
+    if disagree(one, other):
+        name = ", key ".join(filter(None, (one.path, one.key)))
+        raise FovealError(f"{scores} has two different scores for {name}. Delete one.")
+
+
 class Changes:
     """Compares rows with their photos: by fingerprint or, for a row with none, by the file's time.
 
@@ -45,7 +51,7 @@ class Changes:
 
     def check_sample(self, row: Score, image: bytes) -> None:
         """Stop if this image from a tar or a Parquet file is not the one that was scored."""
-        if self.has_changed(row, image):
+        if row.fingerprint and self.has_changed(row, image):
             self._stop([f"{row.key} in {row.path}"])
 
     def among(self, rows: Iterable[Score]) -> Iterator[Score]:
@@ -63,7 +69,7 @@ class Changes:
         if row.fingerprint and row.key is not None:
             return image is not None and fingerprint(io.BytesIO(image)) != row.fingerprint
         path = self._files.resolve(str(row.path))
-        if image is not None or not os.path.isfile(path):  # noqa: PTH113 - it never raises
+        if not os.path.isfile(path):  # noqa: PTH113 - it never raises
             return False
         if not row.fingerprint:
             # A time in the future comes from a wrong clock, and tells nothing.

@@ -30,7 +30,6 @@ from foveal.train.data.loader import inference_batch_size
 from foveal.train.models.inputs import model_input
 from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
-from foveal.train.runs.recipe_check import check_versions
 
 PIXELS_PER_CORE = 4 * 224**2  # In a CPU's batch. Larger ones only fall out of the cache.
 # An open file is refused as one photo. As an iterable, each of its lines would get an error.
@@ -64,7 +63,7 @@ class Scorer:
         self._preprocessor = Preprocessor(
             self.card.recipe, self.card.views, device, keep_photos=False
         )
-        check_versions(self.card.stage_versions, self._preprocessor.recipe, self.card.views)
+        self.card.check_stages(self._preprocessor.recipe)
         self.model_id = model_id(checkpoint)
         is_int8 = precision == "auto" and has_fast_int8(device) and self.model.quantize()
         self._in_fp32 = is_int8 or precision == "fp32"  # Beside int8 layers, the rest is fp32.
