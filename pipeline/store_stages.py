@@ -1,7 +1,7 @@
 """Decides which stages a store has, and protects the views of those whose code is absent."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from foveal.pipeline.executors.job import Job
 from foveal.pipeline.stages import STAGES
@@ -11,6 +11,7 @@ from foveal.pipeline.stages.custom import default_name, import_path, load_stage
 from foveal.pipeline.stages.ingest import NEW_RECIPE
 from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import say
 from foveal.shards.recipe import CLASS, INGEST, StageSpec
 from foveal.shards.store import Store
 
@@ -47,7 +48,11 @@ def configure_stages(store: Store | None, settings: Overrides, asked: Iterable[s
         earlier = stored[name].parameters if name in stored else {}
         kept = {field.name: earlier[field.name] for field in fields(stage) if field.name in earlier}
         remembered[name] = {CLASS: import_path(stage), **kept}
-    return Stages.configure({} if store else NEW_RECIPE, remembered, settings, absent=absent)
+    stages = Stages.configure({} if store else NEW_RECIPE, remembered, settings, absent=absent)
+    own = {
+        name: _after(stored[name], stages.specs[name], name) for name in stored if name in classes
+    }
+    return replace(stages, specs={**stages.specs, **own})
 
 
 def check_absent_stages(
@@ -66,6 +71,14 @@ def check_absent_stages(
                 f"The store's {', '.join(spec.writes)} would have to be made again. {needs_code} "
                 f"Or give that up, by deleting the folder {after.folder / name}."
             )
+
+
+def _after(stored: StageSpec, spec: StageSpec, name: str) -> StageSpec:
+    """The spec of a user's stage that takes the place of the `stored` one. An edit is counted."""
+    if not replace(spec, code=stored.code).is_edited():
+        return replace(spec, code=stored.code or spec.code, edits=stored.edits)
+    say(f"The code of the stage {name} has been edited, so its tars are stale.")
+    return replace(spec, edits=stored.edits + 1)
 
 
 def _supplied_stages(known: list[str]) -> dict[str, str]:

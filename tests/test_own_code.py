@@ -1,20 +1,27 @@
 """A user's own models and stages: what is imported, what is refused and what is kept safe."""
 
 import json
+import os
 import pickle
 import re
 import shutil
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+from safetensors.numpy import save
 
 from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError
+from foveal.runtime.files import PARTIAL_SUFFIX, SHARED_SUFFIX, atomic_write, lock_folder
 from foveal.shards import open_shards
 from foveal.tools import Scorer
+from foveal.tools.scoring.journal import Journal
 from foveal.train.runs.checkpoint import Checkpoint
+from foveal.train.runs.directory import read_summary, write_summary
 from foveal.train.runs.own_code import own_code_digests
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process, edit, invoke, write_examples
@@ -149,10 +156,11 @@ def test_a_store_works_without_its_stage_and_never_loses_the_views():
     np.testing.assert_array_equal(read("inverted"), 255 - read("resized"))
 
 
-def test_an_edited_stage_is_redone_when_its_version_views_or_parameters_change():
+def test_an_edited_stage_is_redone_when_its_code_version_views_or_parameters_change():
     invoke(WITH_STAGE)
     edit("my_stages.py", "= 255", "= 100")
-    assert "up to date" in invoke(WITH_STAGE)  # The store remembers the earlier value.
+    assert "Building invert" in invoke(WITH_STAGE)
+    np.testing.assert_array_equal(read("inverted"), 255 - read("resized"))  # As the store had it.
     edit("my_stages.py", "    white: int", "    version = 2\n    white: int")
     assert "Building invert" in invoke(WITH_STAGE)
     edit("my_stages.py", "white: int", "white")
@@ -259,7 +267,7 @@ def test_a_worker_whose_code_is_missing_or_differs_says_so():
 def test_a_remote_worker_finds_the_files_and_reloads_them_after_an_edit(tmp_path):
     invoke(f"{BUILD} --views resized")
     Path("my_helper.py").write_text("DIVISOR = 1\n")
-    edit("my_stages.py", "from dataclasses", "from my_helper import DIVISOR\nfrom dataclasses")
+    edit("my_stages.py", "        return", "        from my_helper import DIVISOR\n        return")
     edit("my_stages.py", "self.white)]", "self.white) // DIVISOR]")
     with ExitStack() as stack:
         cluster = Cluster(tmp_path / "cluster", stack)
@@ -301,3 +309,117 @@ def test_a_run_notices_an_edit_of_a_loss_that_is_an_object():
     assert digests() == before
     edit("my_huber.py", "delta=1", "delta=2")
     assert digests() != before
+
+
+def accept(error, file):
+    """Add the comment that the error offers for a harmless edit."""
+    Path(file).write_text(Path(file).read_text() + re.search("`(# foveal.*?)`", error)[1] + "\n")
+
+
+def scores(line="foveal score run photos --plugin my_models --plugin my_stages"):
+    invoke(f"{line} --out scores.json --overwrite")
+    return [row["score"] for row in json.loads(Path("scores.json").read_text())]
+
+
+def test_an_edit_of_a_helper_stops_a_run_and_drops_its_features_unless_it_is_accepted():
+    invoke(f"{BUILD} --views resized")
+    Path("my_helper.py").write_text("WHITE = 255\n")
+    edit(
+        "my_models.py",
+        "        return im",
+        "        from my_helper import WHITE\n        return im",
+    )
+    edit("my_models.py", "/ 255", "/ WHITE")
+    train = f"{TRAIN} --model my_models:MeanColour"
+    evaluate, before = invoke(train).partition("Next: ")[2], scores()
+
+    edit("my_helper.py", "255", "250 + 5")
+    for line in train, evaluate, "foveal score run photos --plugin my_models":
+        error = invoke(line, ok=False)
+        assert "edited" in error
+    accept(error, "my_models.py")
+    assert "already finished" in invoke(train) and scores() == before
+    invoke(f"{train} --out same --plugin my_stages")
+    assert len(list(Path("shards/features").iterdir())) == 1
+
+    edit("my_helper.py", "250", "1")
+    assert "edited" in invoke(evaluate, ok=False)
+    invoke(f"{train} --overwrite")
+    assert len(list(Path("shards/features").iterdir())) == 2
+
+
+def test_a_store_and_a_run_from_before_identities_raise_no_false_alarm():
+    edit("my_models.py", '"resized"', '"inverted"')
+    invoke(WITH_STAGE)
+    train = f"{TRAIN} --model my_models:MeanColour"
+    evaluate, before = invoke(train).partition("Next: ")[2], scores()
+    # As the first release of format 2 wrote them.
+    manifest = Path("shards/manifest.json")
+    manifest.write_text(re.sub(r', "code": "\w*", "edits": 0', "", manifest.read_text()))
+    assert (
+        open_shards("shards").shards[0].receipt("invert").recipe
+        == "6ceafcb411d1504c9c4f62afc3b3c034"
+    )
+    checkpoint = Checkpoint.load("run")
+    own_code = {"my_models:MeanColour": "6b2fe9d95e5557ee3771309feac5e232"}
+    card = replace(checkpoint.card, own_code=own_code, stage_code={})
+    replace(checkpoint, card=card).save(Path("run/best.pt"))
+    write_summary(Path("run"), card, read_summary(Path("run"))[1])
+
+    invoke(evaluate)
+    assert "already finished" in invoke(train) and scores() == before
+    assert "up to date" in invoke(WITH_STAGE)
+    edit("my_models.py", "/ 255", "/ 255.0")
+    accept(invoke(evaluate, ok=False), "my_models.py")
+    invoke(evaluate)
+    edit("my_stages.py", "self.white - ", "")
+    assert "Building invert" in invoke(WITH_STAGE)
+
+
+def test_a_resumed_score_keeps_no_row_of_other_code(monkeypatch):
+    edit("my_models.py", '"resized"', '"inverted"')
+    invoke(WITH_STAGE)
+    invoke(f"{TRAIN} --model my_models:MeanColour")
+    checkpoint, before = Checkpoint.load("run"), scores()
+    # An earlier run records no stage's code, so nothing stops it.
+    replace(checkpoint, card=replace(checkpoint.card, stage_code={})).save(Path("run/best.pt"))
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="Stopped"):
+        patch.setattr(Journal, "outcomes", Mock(side_effect=KeyboardInterrupt))
+        scores()
+    assert any(Path().glob(".*progress"))
+    edit("my_stages.py", "self.white - ", "")
+    assert scores() == scores() != before
+
+
+def test_each_precision_has_its_own_features(monkeypatch):
+    invoke(f"{BUILD} --views resized")
+    for is_fast in False, True:
+        for module in "models.base", "data.feature_cache":
+            name = f"foveal.train.{module}.has_fast_bfloat16"
+            monkeypatch.setattr(name, Mock(return_value=is_fast))
+        invoke(f"{TRAIN} --model my_models:MeanColour")
+        invoke("train evaluate run --shards shards --plugin my_models --device cpu")
+    files = Path("shards/features").glob("*/*.safetensors")
+    assert {file.parent.name.split("-", 2)[2] for file in files} == {"fp32", "bfloat16-cpu"}
+
+
+def test_a_build_leaves_the_features_that_a_training_is_writing(monkeypatch):
+    def save_during_a_build(*arguments):
+        with lock_folder(Path("shards")):
+            return save(*arguments)
+
+    invoke(f"{BUILD} --views resized")
+    monkeypatch.setattr("foveal.train.data.feature_cache.save", save_during_a_build)
+    invoke(f"{TRAIN} --model my_models:MeanColour")
+
+
+@pytest.mark.parametrize(("outer", "inner"), [("run", "run/shards"), ("shards", "shards/run")])
+def test_a_lock_removes_only_abandoned_partial_files(outer, inner):
+    with lock_folder(Path(inner)), atomic_write(Path(inner, "file")):
+        abandoned = [Path(outer, f".a{suffix}") for suffix in (PARTIAL_SUFFIX, SHARED_SUFFIX)]
+        for file in abandoned:
+            file.touch()
+            os.utime(file, (0, 0))
+        with lock_folder(Path(outer)):
+            assert not any(map(Path.exists, abandoned))
+    assert Path(inner, "file").exists()

@@ -15,7 +15,12 @@ from foveal.shards import open_shards
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
 from foveal.shards.store import MANIFEST_NAME
-from foveal.train.data.feature_cache import PHOTOS_PER_FILE, FeatureCache, shared_folder
+from foveal.train.data.feature_cache import (
+    PHOTOS_PER_FILE,
+    FeatureCache,
+    precision_on,
+    shared_folder,
+)
 from foveal.train.data.loader import Loader
 from foveal.train.data.sampler import split_rows
 from foveal.train.models import model_class
@@ -29,9 +34,14 @@ if TYPE_CHECKING:
 def compute_features(shards: Path, settings: Settings, device: str, scheduler: str | None) -> Path:
     """Compute the features that the store lacks, and return their folder."""
     loader = _loader(shards, settings, "cpu" if scheduler else device)
-    cache = FeatureCache(shared_folder(loader.model, open_shards(shards)))
-    rows = cache.missing(loader.reader.digests, np.arange(len(loader.reader.digests)))
+    digests = loader.reader.digests
+
+    def open_cache(precision: str | None = None) -> tuple[FeatureCache, Rows]:
+        cache = FeatureCache(shared_folder(loader.model, open_shards(shards), precision))
+        return cache, cache.missing(digests, np.arange(len(digests)))
+
     if not scheduler:
+        cache, rows = open_cache()
         cache.fill(loader, rows)
         return cache.folder
 
@@ -39,19 +49,26 @@ def compute_features(shards: Path, settings: Settings, device: str, scheduler: s
     from foveal.pipeline.executors.dispatch import run_with_retry
     from foveal.pipeline.executors.remote import connect, remote_task
 
-    shards, photos = shards.absolute(), digest(loader.reader.digests)
-    fill = partial(
-        _fill_on_worker, uuid.uuid4().hex, shards, photos, settings, cache.folder.absolute()
-    )
-    with connect(scheduler) as client, progress("Computing features", len(rows)) as advance:
-        for block, _ in run_with_retry(
-            client,
-            split_rows(rows, PHOTOS_PER_FILE),
-            lambda block: remote_task(device, [shards / MANIFEST_NAME], partial(fill, block)),
-            describe=lambda block: f"the block of photo {loader.reader.labels.ids[block[0]]}",
-        ):
-            advance(len(block))
+    shards = shards.absolute()
+    on_worker = partial(remote_task, device, [shards / MANIFEST_NAME])
+    with connect(scheduler) as client:
+        [(_, precision)] = run_with_retry(client, [_precision], on_worker, lambda _: "a check")
+        cache, rows = open_cache(precision)
+        folder = cache.folder.absolute()
+        fill = partial(_fill_on_worker, uuid.uuid4().hex, shards, digest(digests), settings, folder)
+        with progress("Computing features", len(rows)) as advance:
+            for block, _ in run_with_retry(
+                client,
+                split_rows(rows, PHOTOS_PER_FILE),
+                lambda block: on_worker(partial(fill, block)),
+                describe=lambda block: f"the block of photo {loader.reader.labels.ids[block[0]]}",
+            ):
+                advance(len(block))
     return cache.folder
+
+
+def _precision(resources: "WorkerResources") -> str:
+    return precision_on(find_devices(resources.device)[0])
 
 
 def _loader(shards: Path, settings: Settings, device_name: str) -> Loader:
@@ -77,6 +94,11 @@ def _worker_loader(
 ) -> Loader:
     """Kept between a command's tasks. `photos` is a digest of the photos that it saw."""
     loader = _loader(shards, settings, device)
+    if not folder.name.endswith(precision := precision_on(loader.device)):
+        raise FovealError(
+            f"It computes in {precision}, unlike another worker, and cached features need one "
+            "precision. Use workers of one kind."
+        )
     if (digest(loader.reader.digests), shared_folder(loader.model, open_shards(shards))) != (
         photos,
         folder,

@@ -39,7 +39,8 @@ class Stage(ABC):
         reads: The views that it takes from `batch.views`. `photo` stands for `batch.photos`.
         writes: The names of the views that it returns.
         specs: The kind, shape and type of each of those. By default, each is an `IMAGE`.
-        version: Raise it with any change of output, so that the next build redoes its tars.
+        version: Raise it with any change of output, so that the next build redoes its tars. An
+            edit of a user's own stage is noticed without that.
         bytes_per_photo: Its views' typical size in a tar at 224 px, for estimating a build's size.
     """
 

@@ -13,7 +13,7 @@ from foveal.pipeline.stages.base import MAX_SIZE, MIN_SIZE, SizedStage, Stage, r
 from foveal.pipeline.stages.custom import check_name, import_path, load_stage
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError, check_choice
-from foveal.runtime.plugins import not_supplied
+from foveal.runtime.plugins import identity, not_supplied
 from foveal.shards.recipe import CLASS, FILE, INGEST, PHOTO, Parameters, Recipe, StageSpec
 
 Overrides = Mapping[str, Parameters]  # Parameters by stage.
@@ -67,7 +67,8 @@ class Stages:
             later[name] = stage = stage.reading(map(Recipe(specs).view, stage.reads))
             _check(name, stage, ingest)
             parameters = _recorded_parameters(name, stage)
-            specs[name] = StageSpec(parameters, list(stage.reads), stage.views, stage.version)
+            code = identity("stage", parameters[CLASS]).digest if CLASS in parameters else ""
+            specs[name] = StageSpec(parameters, list(stage.reads), stage.views, stage.version, code)
         return cls(ingest, later, specs, absent)
 
     @property

@@ -17,6 +17,8 @@ from torch import Tensor
 from zlib_ng.zlib_ng import crc32
 
 from foveal.runtime import plugins
+from foveal.runtime.devices import has_fast_bfloat16
+from foveal.runtime.errors import FovealError
 from foveal.runtime.files import atomic_write, inside
 from foveal.runtime.storage import storage
 from foveal.runtime.transfers import as_bytes, send
@@ -120,6 +122,11 @@ class CachedFeatureLoader(Loader):
         self._features, self._open = FeatureCache(folder), cache(open_file)
         self._starts = np.cumsum([0, *map(len, self.model.columns)])
         self._source = source
+        if len(kinds := set(distributed.all_gather(precision_on(self.device)))) > 1:
+            raise FovealError(
+                f"The processes compute in {' and '.join(sorted(kinds))}, and cached features "
+                "need one precision. Run them on devices of one kind."
+            )
         self.add(rows, [ORIGINAL])
 
     def add(self, rows: Rows, variants: Sequence[Variant]) -> None:
@@ -152,8 +159,16 @@ class CachedFeatureLoader(Loader):
         return self._features.read(keys, self._open)
 
 
-def shared_folder(model: Model, store: Store) -> Path:
-    """Where every run finds this backbone's features: in the store, if it can be written to."""
+def precision_on(device: torch.device) -> str:
+    """How a device computes features. A CPU and a GPU round bfloat16 differently."""
+    return f"bfloat16-{device.type}" if has_fast_bfloat16(device) else "fp32"
+
+
+def shared_folder(model: Model, store: Store, precision: str | None = None) -> Path:
+    """Where every run finds this backbone's features: in the store, if it can be written to.
+
+    Each precision has its own folder. By default, it is that of the model's device.
+    """
     checksum = 0
     for name, tensor in model.state_dict().items():
         if not name.startswith(HEAD_MODULES):
@@ -166,13 +181,14 @@ def shared_folder(model: Model, store: Store) -> Path:
     if code:  # An option may change their features and no weights.
         code += model.encoder_options
     key = f"{name}-{digest([model.features_version, checksum, model.columns, views, *code])[:16]}"
+    key += f"-{precision or precision_on(next(model.parameters()).device)}"
     if (local := storage(store.folder).local) and os.access(local, os.W_OK):
         return inside(local, f"{STORE_FOLDER}/{key}")
     return cache_folder() / STORE_FOLDER / key
 
 
 def _own_views_checksums(store: Store, views: list[str]) -> list[str]:
-    """The checksums of the tars of a user's stages, since an edit leaves the recipe as it was."""
+    """The checksums of the tars of a user's stages, whose data files may have changed."""
     stages = store.manifest.recipe.parameters_for(views).items()
     own = [stage for stage, parameters in stages if CLASS in parameters]
     receipts = (shard.receipt(stage) for stage in own for shard in store.shards)

@@ -9,7 +9,7 @@ from foveal.shards.store import Store
 from foveal.train.data.task import Task
 from foveal.train.engine.phases import PhasePlan
 from foveal.train.runs.migration import from_version_1
-from foveal.train.runs.recipe_check import check_recipe, check_versions
+from foveal.train.runs.recipe_check import check_code, check_recipe, check_versions
 from foveal.train.settings import Settings
 
 
@@ -59,3 +59,4 @@ class Card:
     def check_stages(self, recipe: Recipe) -> None:
         """Refuse a user's stage whose version or code differs from the run's."""
         check_versions(self.stage_versions, recipe, self.views)
+        check_code(self.stage_code, recipe, self.views)

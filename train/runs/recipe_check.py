@@ -43,6 +43,23 @@ def check_versions(trained_on: dict[str, int], recipe: Recipe, views: list[str])
             warn(f"{problem} Its results may differ until it is trained again.")
 
 
+def check_code(trained_on: dict[str, str], recipe: Recipe, views: list[str]) -> None:
+    """Refuse a user's stage that has been edited since it made the run's views."""
+    for name, code in recipe.code_for(views).items():
+        earlier, supplied = trained_on.get(name, code), recipe.stages[name].supplied_code()
+        if earlier != code and not (supplied and earlier in supplied.digests):
+            module = recipe.stages[name].parameters[CLASS].partition(":")[0]
+            advice = (
+                supplied.how_to_accept(earlier)
+                if supplied
+                else f"If the edit changes no result, add `--plugin {module}` to go on from there."
+            )
+            raise FovealError(
+                f"The stage {name} has other code than the run was trained with, so its results "
+                f"may differ. Go back to that code, or train again. {advice}"
+            )
+
+
 def check_init(recipe: dict[str, Parameters], store: Store) -> None:
     """Refuse a store whose digests would hide the training photos of a run with no signatures."""
     if _decodes_otherwise(recipe, store):
