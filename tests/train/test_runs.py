@@ -258,7 +258,14 @@ def test_a_run_fine_tunes_to_another_scale(own_labels, trained, tmp_path):
     later = Checkpoint.load(tmp_path)
     assert later.card.settings.init == weights_of(earlier)
     assert set(later.trained_on) > set(Checkpoint.load(earlier).trained_on)
-    assert predict(tmp_path, store, ["val", "test"]).outcomes.metrics()["srcc"] > 0.5
+    # After three steps, the earlier run's agreement with the labels is luck. What it predicts
+    # must carry over, whatever that is, from 1-5 to 10-90.
+    predictions = (
+        predict(r, store, ["val", "test"], keep_copies=True) for r in (earlier, tmp_path)
+    )
+    before, after = (found.card.task.scores(found.probabilities) for found in predictions)
+    assert np.corrcoef(before, after)[0, 1] > 0.999
+    assert after == pytest.approx(10 + 20 * (before - 1), abs=2)
 
 
 def test_evaluate_prints_json_and_writes_each_prediction(store, trained, tmp_path):
