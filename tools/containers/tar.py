@@ -16,6 +16,7 @@ PHOTO_VIEWS = ("photo", "resized")
 MASK = re.compile(r"\.(mask|seg|depth|alpha|normal|label)s?\.(png|tiff?|exr)$", re.IGNORECASE)
 # Neighbours that pass both limits are a series, such as `frame.0001.jpg` onwards, and no sample.
 SERIES_IMAGES, SERIES_BYTES = 16, 32 << 20
+SHARES_KEY = "shares its key with the image that was scored, so unpack the tar to score it"
 
 
 def is_tar(path: str) -> bool:
@@ -38,8 +39,7 @@ def read_tar(path: str) -> Iterator[Sample]:
         for name, image in images.items():
             if (scored := main or by_stem[without_suffix(name)]) != name:
                 if not (_field(scored) in PHOTO_VIEWS and _field(name)):
-                    problem = f"in one sample with {scored}, and scored only if you unpack the tar"
-                    yield Sample(name, None, problem, members)
+                    yield Sample(name, None, SHARES_KEY, members)
                 continue
             first = first_images.setdefault(key, name)
             if first not in images and not is_series and _main_image([first, name]):

@@ -55,7 +55,7 @@ def _as_path(container: str) -> Path:
 
 
 def _shared_folder(paths: Collection[Path]) -> Path:
-    return Path(os.path.commonpath([path.parent for path in paths] or ["/"]))
+    return Path(os.path.commonpath([path.parent for path in paths] or [Path("/")]))
 
 
 def _split_of(path: Path) -> str:

@@ -113,7 +113,8 @@ def parquet_items(wanted: Wanted) -> Iterator[Item]:
         others = {name: batch[name] for name in batch.schema.names if name not in cells}
         classes = _class_names(batch.schema)
         for n, (key, row, scored) in enumerate(rows):
-            record = partitions | {name: _to_python(column[n]) for name, column in others.items()}
+            record: dict[str, Any] = dict(partitions)
+            record |= {name: _to_python(column[n]) for name, column in others.items()}
             for name, names in classes.items():
                 if isinstance(number := record.get(name), int):
                     record.setdefault(f"{name}_name", names.get(number))

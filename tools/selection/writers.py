@@ -133,7 +133,8 @@ def _as_row(item: Item) -> dict[str, object]:
         return name.encode(errors="backslashreplace")
 
     parts = dict(item.parts)
-    row = {"key": utf8(item.key or item.stem), "path": utf8(item.path), "score": item.score}
+    row: dict[str, object] = {"key": utf8(item.key or item.stem), "path": utf8(item.path)}
+    row["score"] = item.score
     row["image"] = {"bytes": parts.pop(item.image), "path": None}
     for name in "txt", "json":
         with suppress(KeyError, UnicodeError):  # Text that is not UTF-8 stays among the others.

@@ -9,7 +9,6 @@ from foveal.tools.containers import read_samples, tar
 from tests.tools.containers.files import jpeg, write_parquet, write_tar
 
 A, B = jpeg(0), jpeg(1)
-UNPACK = "and scored only if you unpack the tar"
 
 
 def summary(path, column=None):
@@ -57,15 +56,15 @@ def test_every_image_gets_a_key_of_its_own_and_every_bad_sample_a_reason(tmp_pat
     assert summary(path) == [
         *[("a.1", A), ("a.2", B), ("view", B)],
         *[("c", "no image in the sample"), ("d", "a link or a special file")],
-        *[("e.png", f"in one sample with e.jpg, {UNPACK}"), ("e", B), ("f", A), ("f#2", B)],
+        *[("e.png", tar.SHARES_KEY), ("e", B), ("f", A), ("f#2", B)],
     ]
 
 
 def test_a_photo_with_a_dotted_name_is_scored_or_named(tmp_path):
     names = ["lake.jpg", "lake.sunset.jpg", "f.1.jpg", "f.1.png", "f.1.mask.png", "f.2.jpg"]
     assert summary(write_tar(tmp_path / "a.tar", [(name, A) for name in names])) == [
-        *[("lake", A), ("lake.sunset.jpg", f"in one sample with lake.jpg, {UNPACK}")],
-        *[("f.1", A), ("f.1.png", f"in one sample with f.1.jpg, {UNPACK}"), ("f.2", A)],
+        *[("lake", A), ("lake.sunset.jpg", tar.SHARES_KEY)],
+        *[("f.1", A), ("f.1.png", tar.SHARES_KEY), ("f.2", A)],
     ]
 
 
