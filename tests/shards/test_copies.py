@@ -3,7 +3,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageEnhance, ImageOps
 
 from foveal.shards import copies
 from foveal.shards.copies import find_copies
@@ -44,6 +44,26 @@ def test_each_side_learns_its_copy():
     of_first, of_second = find_copies(first, second)
     assert of_first.tolist() == [-1] * 80 + list(range(20))
     assert of_second.tolist() == list(range(80, 100)) + [-1] * 100
+
+
+@pytest.mark.usefixtures("either_search")
+def test_mirrored_copies_are_found():
+    photos = [landscape(seed, (320, 240)) for seed in range(60)]
+    mirrored = [ImageOps.mirror(photo.reduce(2)) for photo in photos]
+    assert find_copies(signatures(mirrored), signatures(photos))[0].tolist() == list(range(60))
+    assert grouped(photos + mirrored) == [f"{n % 60:04d}" for n in range(120)]
+
+
+def test_groups_do_not_depend_on_the_order_of_the_photos():
+    wide = landscape(0, (1000, 240))
+    frames = [wide.crop((x, 0, x + 320, 240)) for x in range(0, 600, 4)]
+    forwards, backwards = grouped(frames), grouped(frames[::-1])[::-1]
+    assert (
+        len(set(forwards))
+        == len(set(backwards))
+        == len(set(zip(forwards, backwards, strict=True)))
+        > 1
+    )
 
 
 def test_real_photos_match_their_copies_and_few_others(reference_data):

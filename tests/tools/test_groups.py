@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageOps
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
@@ -13,15 +13,16 @@ from foveal.tools.scoring.groups import find_groups
 from foveal.tools.scoring.score import Score
 from foveal.tools.scoring.thumbnails import signature_and_thumbnail
 from tests.samples import scenes
+from tests.scenery import landscape
 
 NOON = datetime(2024, 5, 4, 12)
 
 
-def exif(second, camera="R5"):
+def exif(second, camera="R5", exposure=()):
     tags = Image.Exif()
     tags[Tag.Model] = camera
     time = NOON + timedelta(seconds=second)
-    tags[IFD.Exif] = {Tag.DateTimeOriginal: f"{time:%Y:%m:%d %H:%M:%S}"}
+    tags[IFD.Exif] = {Tag.DateTimeOriginal: f"{time:%Y:%m:%d %H:%M:%S}", **dict(exposure)}
     return tags.tobytes()
 
 
@@ -34,10 +35,10 @@ def frame(scene, shift=0.0):
 
 @pytest.fixture
 def shot(tmp_path):
-    def save(name, image, second=None, camera="R5"):
+    def save(name, image, second=None, camera="R5", exposure=()):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
-        image.save(path, "JPEG", exif=b"" if second is None else exif(second, camera))
+        image.save(path, "JPEG", exif=b"" if second is None else exif(second, camera, exposure))
         return Score(
             str(path),
             5.0,
@@ -108,6 +109,57 @@ def test_a_time_lapse_does_not_chain(shot, interval, most_in_a_group):
         for n in range(60)
     ]
     assert np.bincount(groups(*frames)).max() <= most_in_a_group
+
+
+def on_backdrop(subject, backdrop, left=120):
+    photo = backdrop.copy()
+    photo.paste(subject.resize((90, 80)), (left, 80))
+    return photo
+
+
+@pytest.mark.parametrize("backdrop", [landscape(0, (320, 240)), Image.new("RGB", (320, 240))])
+@pytest.mark.parametrize("interval", [None, 4])
+def test_products_on_one_backdrop_stay_apart_and_their_copies_do_not(shot, backdrop, interval):
+    photos = [on_backdrop(scene, backdrop) for scene in scenes()]
+    shots = [shot(f"{n}.jpg", photo, interval and n * interval) for n, photo in enumerate(photos)]
+    assert groups(*shots, shot("small.jpg", photos[2].reduce(2))) == [1, 2, 3, 4, 3]
+
+
+def test_colour_variants_stay_apart_even_under_one_name(shot):
+    photo = frame(0)
+    assert groups(
+        shot("a.jpg", photo),
+        shot("a.jpeg", photo.convert("L")),
+        shot("blue.jpg", Image.merge("RGB", photo.split()[::-1])),
+        shot("lighter.jpg", ImageEnhance.Brightness(photo).enhance(1.1)),
+        shot("dark.jpg", ImageEnhance.Brightness(photo).enhance(0.5)),
+        shot("mirrored.jpg", ImageOps.mirror(photo)),
+    ) == [1, 2, 3, 1, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("exposures", "expected"),
+    [
+        ([{Tag.ExposureBiasValue: stops} for stops in (0.0, -0.3, 0.3)], [1, 2, 3]),
+        ([{Tag.ExposureTime: time} for time in (0.01, 0.02, 0.04)], [1, 2, 3]),
+        ([{Tag.ExposureTime: t, Tag.ExposureMode: 2} for t in (0.01, 0.0125, 0.008)], [1, 2, 3]),
+        ([{Tag.ExposureTime: time} for time in (0.01, 0.0125, 0.008)], [1, 1, 1]),
+        ([{Tag.ExposureTime: 0.01 / n, Tag.ISOSpeedRatings: 100 * n} for n in (1, 2, 4)], [1] * 3),
+    ],
+)
+def test_a_bracket_stays_apart_and_a_metered_burst_does_not(shot, exposures, expected):
+    frames = [shot(f"{n}.jpg", frame(1, n / 200), 0, exposure=e) for n, e in enumerate(exposures)]
+    assert groups(*frames) == expected
+
+
+def test_a_panorama_keeps_every_frame(shot):
+    frames = [shot(f"{n}.jpg", frame(1, n * 0.08), n) for n in range(5)]
+    assert groups(*frames) == [1, 2, 3, 4, 5]
+
+
+def test_a_burst_may_have_a_moving_subject(shot):
+    photos = [on_backdrop(scenes()[0], landscape(0, (320, 240)), 100 + 8 * n) for n in range(3)]
+    assert groups(*(shot(f"{n}.jpg", p, n) for n, p in enumerate(photos))) == [1, 1, 1]
 
 
 def test_samples_of_one_tar_are_not_a_pair(shot):

@@ -11,11 +11,11 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from string import ascii_lowercase
 
 import numpy as np
 from numpy.typing import NDArray
 
+from foveal.pipeline.decoding.fingerprint import as_letters
 from foveal.pipeline.metadata.capture import read_capture
 from foveal.shards.copies import threshold_among
 from foveal.shards.shots import (
@@ -34,13 +34,11 @@ from foveal.shards.shots import (
 )
 from foveal.shards.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES, likeness
 from foveal.tools.scoring.score import Score
-from foveal.tools.scoring.thumbnails import THUMBNAIL_BYTES, Overlay
+from foveal.tools.scoring.thumbnails import MOVING, STILL, THUMBNAIL_BYTES, Overlay, Tolerance
 
 COPY_MARGIN = 0.1  # Above the threshold that keeps copies in one split.
 BURST_GAP = 2  # Seconds since the previous frame.
 RETAKE_LIKENESS = 0.8  # After a longer gap.
-# How far things may move in a thumbnail, in pixels, and the largest difference that may remain.
-STILL, MOVING = (1, 20), (4, 25)
 # As shares of the frame: the largest offset of a copy, and the least travel of a panorama.
 COPY_OFFSET, SWEEP = 0.04, 0.15
 BIAS_STEP, EXPOSURE_STEP = 0.2, 0.6  # In stops. Metering alone moves exposure by a third or a half.
@@ -97,8 +95,7 @@ def find_groups(scores: Iterable[Score]) -> GroupNames:
     numbers, scored = np.zeros(len(facts), np.int64), np.frombuffer(is_scored, bool)
     _, firsts, sets = np.unique(groups.leaders()[scored], return_index=True, return_inverse=True)
     numbers[scored] = firsts.argsort().argsort()[sets] + 1
-    tag = "".join(ascii_lowercase[byte % len(ascii_lowercase)] for byte in names.digest())
-    return GroupNames(tag, numbers)
+    return GroupNames(as_letters(names.digest()), numbers)
 
 
 class _Groups(Sets):
@@ -175,13 +172,13 @@ class _Groups(Sets):
         return bool(np.ptp(np.cumsum([(0, 0), *steps], axis=0), axis=0).max() > SWEEP)
 
     def _match(
-        self, one: int, other: int, tolerance: tuple[int, int], most_offset: float = np.inf
+        self, one: int, other: int, tolerance: Tolerance, most_offset: float = np.inf
     ) -> bool:
         """Whether two photos have one exposure, and the same colours in the same places."""
         if self._is_bracket(one, other):
             return False
-        overlay, (reach, most) = Overlay(*self.thumbnails[[one, other]]), tolerance
-        return bool(abs(overlay.offset).max() <= most_offset and overlay.difference(reach) <= most)
+        overlay = Overlay(*self.thumbnails[[one, other]])
+        return bool(abs(overlay.offset).max() <= most_offset and overlay.agrees(tolerance))
 
     def _is_bracket(self, one: int, other: int) -> bool:
         """Whether the camera exposed two photos differently on purpose."""

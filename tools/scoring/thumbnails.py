@@ -1,6 +1,7 @@
 """Compares two photos place by place and in colour, which their signatures cannot do."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +16,20 @@ THUMBNAIL_BYTES = SIDE * SIDE * 3 // 2
 BLUR = 0.8  # In pixels. It hides what is left of an offset after alignment.
 SEARCH = 5  # The largest offset that alignment starts from, in pixels.
 MOST_GAIN = 1.3  # One stop of exposure brightens sRGB by 1.37.
-# From RGB to brightness and two differences of colour, which count double.
+# From RGB to brightness and two differences of colour.
 OPPONENTS = np.array([[0.3, 0.59, 0.11], [1, -1, 0], [0.5, 0.5, -1]], np.float32)
+
+
+class Tolerance(NamedTuple):
+    """How far things may move, in pixels, and the local differences that may remain, out of 255."""
+
+    reach: int
+    brightness: float
+    colour: float
+
+
+STILL = Tolerance(1, 20, 14)
+MOVING = Tolerance(4, 25, 25)
 
 
 def signature_and_thumbnail(pixels: NDArray[np.uint8]) -> bytes:
@@ -44,25 +57,26 @@ class Overlay:
         self.offset = (warp @ [SIDE / 2, SIDE / 2, 1]) / SIDE - 0.5
         flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
         other = cv2.warpAffine(other, warp, (SIDE, SIDE), None, flags, cv2.BORDER_REPLICATE)
-        self._shared = cv2.warpAffine(np.ones_like(one[..., 0]), warp, (SIDE, SIDE), None, flags)
-        self._shared = self._shared > 0.99
+        covered = cv2.warpAffine(np.ones_like(one[..., 0]), warp, (SIDE, SIDE), None, flags)
+        self._shared = covered > 0.99
         levels = [1 + float((p @ OPPONENTS[0])[self._shared].sum()) for p in (one, other)]
         darker, brighter = (one, other) if levels[0] < levels[1] else (other, one)
         self._gain = max(levels) / min(levels)
         self._pair = [p @ OPPONENTS.T for p in ((darker * self._gain).clip(max=255), brighter)]
 
-    def difference(self, reach: int = 0) -> float:
-        """The largest local difference, in levels of 255, if things may move by `reach` pixels."""
+    def agrees(self, tolerance: Tolerance) -> bool:
+        """Whether each part of either thumbnail has its like near the same place in the other."""
         import cv2
 
         if self._gain > MOST_GAIN or self._shared.mean() < 0.5:
-            return np.inf
-        window = np.ones((2 * reach + 1,) * 2, np.uint8)
+            return False
+        window = np.ones((2 * tolerance.reach + 1,) * 2, np.uint8)
         excess = np.zeros_like(self._pair[0])
         for one, other in self._pair, self._pair[::-1]:
             above, below = one - cv2.dilate(other, window), cv2.erode(other, window) - one
             excess = np.maximum(excess, np.maximum(above, below))
-        return float(cv2.blur(excess * self._shared[..., None], (3, 3)).max())
+        worst = cv2.blur(excess * self._shared[..., None], (3, 3)).max(axis=(0, 1))
+        return bool(worst[0] <= tolerance.brightness and worst[1:].max() <= tolerance.colour)
 
 
 def _pixels(thumbnail: Thumbnail) -> Pixels:
