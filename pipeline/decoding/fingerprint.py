@@ -1,7 +1,7 @@
 """A short name for the picture in a file, which is found without decoding it.
 
 It covers the coded pixels, the colour profile and the orientation. So a copy keeps it, and so does
-a file that is given a rating or keywords. GIF, BMP and damaged files are hashed whole.
+a file that is given a rating or keywords. BMP and damaged files are hashed whole.
 """
 
 import hashlib
@@ -32,6 +32,7 @@ TIFF_PICTURE = (
     *(Tag.ImageWidth, Tag.ImageLength, Tag.PhotometricInterpretation),
     *(Tag.ColorMap, Tag.JPEGTables, Tag.InterColorProfile),
 )
+GIF_XMP = re.compile(rb"!\xff\x0bXMP DataXMP.*?\x03\x02\x01\0\0", re.DOTALL)
 TIFF_START = re.compile(b"|".join(map(re.escape, TIFF_STARTS.values())))
 
 Parts = Iterator[bytes | memoryview]
@@ -113,6 +114,10 @@ def _heif(file: BinaryIO) -> Parts:
     yield boxes.properties(content)
 
 
+def _gif(file: BinaryIO) -> Parts:
+    yield GIF_XMP.sub(b"", file.read()[len(b"GIF89a") :])
+
+
 def _tiff(file: BinaryIO) -> Parts:
     tags = tiff.directories(file)[0]
     yield repr([tags.get(tag) for tag in TIFF_PICTURE]).encode()
@@ -156,6 +161,7 @@ PARTS: dict[str, Callable[[BinaryIO], Parts]] = {
     "WEBP": _webp,
     "HEIF": _heif,
     "AVIF": _heif,
+    "GIF": _gif,
     "TIFF": _tiff,
     RAW: _raw,
 }

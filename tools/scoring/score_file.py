@@ -202,7 +202,7 @@ def _table_records(
             f"{path} has no columns `path` and `score`. "
             "Give a .csv, .json, .jsonl, .parquet or .xlsx file that `foveal score --out` wrote."
         )
-    names = list(map(plain, header))
+    names = [plain(cell).replace(" ", "_") for cell in header]
     if twice := [name for name in (*NUMBERS, *TEXTS) if names.count(name) > 1]:
         raise FovealError(f"{path} has two columns called `{twice[0]}`. Rename or delete one.")
     # Spreadsheets drop empty cells at the end of a row, but a row with a score has its shares.

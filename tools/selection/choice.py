@@ -80,10 +80,6 @@ class Choice:
                 "lesser copies of others. Lower --min-score, or score more photos."
             )
 
-    def by_path(self) -> Iterator[tuple[str, dict[str | None, float]]]:
-        for path, rows in self.rows_by_path():
-            yield path, {key: row.score or 0.0 for key, row in rows.items()}
-
     def rows(self) -> Iterator[Score]:
         """The chosen rows, in the order of their paths."""
         return self._select(f"SELECT {COLUMNS} FROM chosen ORDER BY path")
