@@ -10,6 +10,7 @@ import webdataset
 from PIL import Image
 from pyarrow.parquet import read_schema, read_table, write_table, write_to_dataset
 
+from foveal.pipeline.decoding.fingerprint import fingerprint
 from foveal.tools.containers import tar
 from tests.samples import picture
 from tests.tools.containers.files import jpeg, write_parquet, write_tar
@@ -180,6 +181,17 @@ def test_an_image_gets_its_own_members_or_the_command_stops(names, key, kept):
     write_scores([("a.tar", key, 1)])
     select("--top", "1", error=None if kept else "unclear which files belong together")
     assert {name: content[0] for name, content in members()} == (kept or {})
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.parquet"])
+def test_a_sample_whose_image_has_changed_is_refused(name):
+    write_tar(Path("a.tar"), [("0.jpg", jpeg(0))])
+    write_parquet("a.parquet", image=[jpeg(0)])
+    header = "path", "key", "score", "fingerprint"
+    write_scores([(name, "0", 1, fingerprint(io.BytesIO(jpeg(1))))], header)
+    select("--top", "1", error=f"0 in {name} changed")
+    write_scores([(name, "0", 1, fingerprint(io.BytesIO(jpeg(0))))], header)
+    select("--top", "1")
 
 
 def test_a_long_series_keeps_its_captions(monkeypatch):
