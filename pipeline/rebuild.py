@@ -1,4 +1,4 @@
-"""What a rebuild keeps from the store: its label options, its scale and its groups of copies."""
+"""What a rebuild keeps from the store: its source of labels, their options, scale and groups."""
 
 import posixpath
 from dataclasses import fields, replace
@@ -40,10 +40,13 @@ def read_labels(
                 f"The store's labels also came from {summarize_names(sorted(names - given))}. "
                 "Give every table with --labels or, to remove their photos, add --prune."
             )
+    stored = earlier.label_source if earlier else None
+    were_given = bool(source.labels or (stored and stored.tables_were_given))
     source, dataset = _reread(source, earlier) if earlier else (source, read_dataset(source))
     tables = [_path_to_record(source.root, table) for table in dataset.tables]
     options = {name: value for name in LABEL_OPTIONS if (value := getattr(source, name))}
-    return dataset, LabelSource(tables, bool(source.labels), options, sorted(dataset.test_ids))
+    were_given, root_name = were_given and bool(tables), source.root.resolve().name
+    return dataset, LabelSource(tables, were_given, options, sorted(dataset.test_ids), root_name)
 
 
 def stored_labels(store: Store) -> Labels | None:
@@ -74,15 +77,12 @@ def _reread(given: Source, earlier: Manifest) -> tuple[Source, Dataset]:
     """Read the data set with the store's options, test list and scale. Also return its source."""
     source, is_same_column, stored = given, True, earlier.label_source
     if stored:
-        source, is_same_column = _fill_options(given, stored)
+        source, is_same_column = _fill_options(_with_stored_stars(given, earlier), stored)
     # The official list is read again if it is still there.
     is_official = earlier.protocol == OFFICIAL_PROTOCOL
     dataset = read_dataset(replace(source, test_ids=()) if is_official else source)
     if dataset.scale.kind == "none" != earlier.scale.kind:
         raise LabelsNeeded("Its table was not found: to change the store, give --labels.")
-    if stored and not source.labels and {t.name for t in dataset.tables} != _table_names(stored):
-        source, is_same_column = _fill_options(replace(given, labels=dataset.tables), stored)
-        dataset, source = read_dataset(source), replace(source, labels=())
 
     if "test list" in earlier.protocol and not (given.test_list or given.split_column):
         if is_official and source.test_ids and not dataset.test_ids:
@@ -102,6 +102,18 @@ def _reread(given: Source, earlier: Manifest) -> tuple[Source, Dataset]:
     return source, dataset
 
 
+def _with_stored_stars(source: Source, earlier: Manifest) -> Source:
+    """Labels that came from no table came from stars, and do so until --labels says otherwise."""
+    has_no_table = earlier.label_source and not earlier.label_source.tables
+    if source.labels or not has_no_table or earlier.scale.kind == "none":
+        return source
+    if not (source.stars or source.stars_only):
+        raise LabelsNeeded(
+            "The store's labels came from stars: to change it, run `foveal fit` or give --labels."
+        )
+    return replace(source, stars_only=True)
+
+
 def _on_stored_scale(scale: Scale, source: Source, dataset: Dataset) -> Dataset:
     """Read the labels on the store's scale, so that one new rating does not shift the others."""
     new = dataset.scale
@@ -118,6 +130,8 @@ def _on_stored_scale(scale: Scale, source: Source, dataset: Dataset) -> Dataset:
 
 def _fill_options(source: Source, earlier: LabelSource) -> tuple[Source, bool]:
     """Fill in the store's label options. Also say whether the labels' column is unchanged."""
+    if source.stars_only and earlier.tables:
+        return source, False  # A table's options say nothing about stars.
     given = {name for name in LABEL_OPTIONS if getattr(source, name) is not None}
     left_out = set(LABEL_OPTIONS) - given
     reused: dict[str, Any] = {k: value for k, value in earlier.options.items() if k in left_out}
@@ -133,8 +147,9 @@ def _fill_options(source: Source, earlier: LabelSource) -> tuple[Source, bool]:
     if source.test_list:
         reused.pop("split_column", None)
     words = [f"{_flag(name)}={value}" for name, value in reused.items()]
-    if earlier.tables_were_given and not source.labels:
-        reused["labels"] = [_find_table(source.root, table) for table in earlier.tables]
+    # AVA's and Photo.net's own tables are found again by their fixed names.
+    if (earlier.tables_were_given or source.dataset == "folder") and not source.labels:
+        reused["labels"] = [_find_table(source, table) for table in earlier.tables]
         words += [f"--labels={table}" for table in reused["labels"]]
     if words:
         say(f"Using the store's {command(*words)}.")
@@ -153,16 +168,17 @@ def _path_to_record(root: Location, table: Location) -> str:
     return ("../" if is_beside else UNKNOWN_FOLDER) + table.name
 
 
-def _find_table(root: Location, table: str) -> Location:
+def _find_table(source: Source, table: str) -> Location:
     """Find a table by the path that the manifest records."""
-    name = table.removeprefix("../")
+    root, name = source.root, table.removeprefix("../")
     # The manifest may be untrusted, so its path must stay in or beside the root.
     if not name.startswith((UNKNOWN_FOLDER, "/")) and ".." not in name.split("/"):
         path = (root if name == table else root.resolve().parent) / name
         if storage(path).size() is not None:
             return path
     raise LabelsNeeded(
-        f"Its labels came from {posixpath.basename(table)}: to change the store, give --labels."
+        f"The store's labels came from {posixpath.basename(table)}, which was not found: to change "
+        f"the store, give --labels{' or --stars' if source.stars else ''}."
     )
 
 

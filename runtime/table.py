@@ -167,6 +167,7 @@ def read_table(
 
 def _find_header(top: list[list[str]], wanted: str) -> tuple[list[str], int]:
     """The headings (empty if the table has none), and the index of the first row of labels."""
+    wanted = "" if wanted.isdecimal() else wanted  # A position would fit a label of that value.
     pattern = re.compile(f"{cells.PHOTO_HEADING}|id|name|{wanted or 'id'}")
     headed = [any(pattern.fullmatch(cells.plain(cell)) for cell in row) for row in top]
 

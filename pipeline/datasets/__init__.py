@@ -25,6 +25,8 @@ def read_dataset(source: Source) -> Dataset:
             raise FovealError(f"--{name.replace('_', '-')} is for your own labels. Leave it out.")
     if source.test_list and source.dataset != "ava":
         raise FovealError("--test-list is for AVA. Give the table a split column instead.")
+    if source.stars_only and source.labels:
+        raise FovealError("Give --stars or --labels, not both.")
     root = source.root
     try:
         listing, listed = list_files(root)

@@ -1,6 +1,5 @@
 """AVA and Photo.net: histograms on a known scale, for photos that are named by number."""
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +11,7 @@ from foveal.pipeline.datasets.table import LabelTable, read_tables
 from foveal.pipeline.listing import Listing, find_file, find_labels, photos_by_stem
 from foveal.runtime.datasets import AVA_RATINGS, PHOTONET_PROPORTIONS
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_matching import numeric_ids
 from foveal.runtime.storage import Location, storage
 from foveal.runtime.table_formats import read_text
 from foveal.runtime.text import summarize_names
@@ -32,7 +32,7 @@ def read_ava(source: Source, listing: Listing, photos: list[str]) -> Dataset:
     """Read AVA's votes, and split by its test list if there is one."""
     table, votes = _read(source, listing, "AVA.txt", 10)
     column = table.photo_column(source.photo_column)
-    ids = _numeric_ids(table.column(column))
+    ids = numeric_ids(table.column(column))
     if not source.photo_column and column in table.matching("id") and len(table.header) > 11:
         advice = "looks like a row number. Name the ids with --photo-column."
         table.refuse([ids[:3] in (["0", "1", "2"], ["1", "2", "3"])], [column], advice)
@@ -74,7 +74,7 @@ def _test_ids(source: Source, listing: Listing, beside: Location) -> tuple[set[s
         )
     if not path:
         return set(), None
-    ids = _numeric_ids([line.strip() for line in read_text(path, source.encoding).split("\n")])
+    ids = numeric_ids([line.strip() for line in read_text(path, source.encoding).split("\n")])
     for line, name in enumerate(ids, 1):
         if name and not name.isdigit():
             raise FovealError(f"{path}, line {line}: {name[:60]!r} is not an id. Put one per line.")
@@ -104,8 +104,8 @@ def _match_photonet(table: LabelTable, photos: dict[str, str]) -> LabelRows:
     """Match all files by id or all by index: `7.jpg` may be one row's id and another's index."""
     index, naming = table.matching("index")[:1], table.source.photo_column
     by_index = bool(naming and [table.named(naming, "--photo-column")] == index)
-    ids = _numeric_ids(table.column(table.photo_column(None if by_index else naming)))
-    indexes = _numeric_ids(table.column(index[0])) if index else ids
+    ids = numeric_ids(table.column(table.photo_column(None if by_index else naming)))
+    indexes = numeric_ids(table.column(index[0])) if index else ids
     stems, notes = set(filter(str.isdigit, photos)), []
     as_ids, as_indexes = len(stems.intersection(ids)), len(stems.intersection(indexes))
     differ = any(a != b for a, b in zip(ids, indexes, strict=True) if a in stems or b in stems)
@@ -137,9 +137,3 @@ def _read(source: Source, listing: Listing, name: str, bins: int) -> tuple[Label
         problem = f"{table} needs {bins} columns of votes, and has {headings}."
         raise FovealError(f"{problem} List them with --label-column, with commas between.")
     return table, candidates[0]
-
-
-def _numeric_ids(cells: list[str]) -> list[str]:
-    """`7` from `7.jpg`, `images/7.jpg`, `7-md.jpg`, or `7.0` as a spreadsheet may write it."""
-    number = re.compile(r"(?:.*[/\\])?(\d+)(?:[.,]0+|(?:-md)?\.[A-Za-z]+)?")
-    return [c if c.isdigit() or not (match := number.fullmatch(c)) else match[1] for c in cells]

@@ -31,6 +31,7 @@ class Source:
     encoding: str | None = None
     test_list: Location | None = None
     stars: bool = False  # With no table, read the stars in the photos and their sidecars.
+    stars_only: bool = False  # Read the stars, whatever tables there are.
     one_star: str | None = None
     keep_scale: bool = True  # False lets the labels change a store's scale, with no warning.
     # From the store that is being updated:

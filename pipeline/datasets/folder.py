@@ -1,21 +1,18 @@
 """A user's own photos: finds their table, and the photo that each of its rows names."""
 
-import posixpath
 import re
-from collections import defaultdict
 from dataclasses import replace
-from functools import partial
-from unicodedata import normalize
 
 import numpy as np
 
 from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Dataset, Source
+from foveal.pipeline.datasets.pairs import refuse_pairs
 from foveal.pipeline.datasets.ratings import find_layout, read_ratings
 from foveal.pipeline.datasets.rows import OUTSIDE, LabelRows
 from foveal.pipeline.datasets.table import LabelTable, read_tables
 from foveal.pipeline.listing import Listing
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_names import RAW_SUFFIXES
+from foveal.runtime.photo_matching import clean_path, loose_matches, photo_id
 from foveal.runtime.storage import Location, storage
 from foveal.runtime.table import NotLabels
 from foveal.runtime.text import pluralize, summarize_names
@@ -26,20 +23,32 @@ PROPORTIONS, PROTOCOL = (80, 10, 10), "hash of the id, 80/10/10"
 # Excel keeps a ~$ file beside an open workbook.
 TABLE_NAME = r"(?!~\$).*\.(csv|tsv|xlsx?|ods)|(labels|ratings|scores|votes)\.(txt|jsonl?|parquet)"
 
-# The same whether accents are stored as macOS or as Windows stores them.
-photo_id = partial(normalize, "NFC")
-
 
 def read_folder(source: Source, listing: Listing, photos: list[str]) -> Dataset:
     """Read the given label tables, or the root's own. With none, read stars or no labels."""
+    if source.stars_only:
+        dataset = _read_without_table(source, photos, "Give --labels FILE.")
+        if unread := summarize_names(_table_names(listing[""])):
+            dataset.notes.insert(1, f"Did not read {unread}. To learn from a table, give --labels.")
+        return dataset
+    may_mean_stars = source.stars and not source.labels
     try:
         table = _find_table(source, listing[""])
+        refuse_pairs(table, photos)
         column = table.photo_column(source.photo_column)
         layout = find_layout(table, column)
     except NotLabels as error:
         if source.labels:
             raise
         return _read_without_table(source, photos, str(error))
+    except FovealError as error:
+        if may_mean_stars:
+            raise FovealError(f"{error} To learn from the photos' stars, give --stars.") from None
+        raise
+    if may_mean_stars:
+        from foveal.pipeline.datasets import star_labels  # Here, as it imports lxml and Pillow.
+
+        star_labels.refuse_rival_table(source, photos, table.paths[0])
     rows = _match_photos(table, column, listing, photos)
     dataset = rows.to_dataset(read_ratings(rows, layout), PROPORTIONS, PROTOCOL)
     if not source.labels:
@@ -52,12 +61,16 @@ def read_folder(source: Source, listing: Listing, photos: list[str]) -> Dataset:
     return replace(dataset, skipped=list(skips.values()))
 
 
+def _table_names(names: list[str]) -> list[str]:
+    return [name for name in names if re.fullmatch(TABLE_NAME, name.lower())]
+
+
 def _find_table(source: Source, names: list[str]) -> LabelTable:
     """The tables given by --labels, or else the root's only one that Foveal did not write."""
     if source.labels:
         return read_tables(source.labels, source)
     tables: dict[str, LabelTable | FovealError] = {}
-    for name in (name for name in names if re.fullmatch(TABLE_NAME, name.lower())):
+    for name in _table_names(names):
         try:
             tables[name] = read_tables([source.root / name], source)
         except FovealError as error:
@@ -77,7 +90,7 @@ def _read_without_table(source: Source, photos: list[str], advice: str) -> Datas
     skipped = [Skip(photo_id(f), f, "repeated id") for f in photos if files[photo_id(f)] != f]
     if not (ids := list(dict.fromkeys([*map(photo_id, photos), *source.stored_ids]))):
         raise FovealError(f"There are no photos under {source.root}. Check the folder's name.")
-    if source.stars:
+    if source.stars or source.stars_only:
         from foveal.pipeline.datasets import star_labels  # Here, as it imports lxml and Pillow.
 
         stars, notes = star_labels.read_stars(source, dict(sorted(files.items())), advice)
@@ -104,8 +117,7 @@ def _match_photos(table: LabelTable, column: int, listing: Listing, photos: list
     # A photo that one row names in full is never given to another.
     unknown = set(names).difference(known)
     free = {*map(photo_id, photos), *stored}.difference(map(photo_id, names)) if unknown else set()
-    loose = _loose_matches(unknown, free, root.resolve().name)
-    loose = {name: fits & stored or _without_raw_twins(fits) for name, fits in loose.items()}
+    loose = loose_matches(unknown, free, root.resolve().name, preferred=stored)
     guesses = {name: min(fits) for name, fits in loose.items() if len(fits) == 1}
     names = [guesses.get(name, name) for name in names]
 
@@ -125,34 +137,7 @@ def _match_photos(table: LabelTable, column: int, listing: Listing, photos: list
     return rows
 
 
-def _without_raw_twins(photos: set[str]) -> set[str]:
-    """`IMG_1` means `IMG_1.jpg`, if the other file that fits is that photo's raw file."""
-    is_one_shot = len({posixpath.splitext(photo)[0] for photo in photos}) == 1
-    developed = {photo for photo in photos if not photo.lower().endswith(RAW_SUFFIXES)}
-    return developed if is_one_shot and developed else photos
-
-
 def _relative_path(cell: str, root: Location) -> str:
     cell = cell if storage(root).local else cell.removeprefix(f"{root}/")
-    name = posixpath.normpath(photo_id(cell).replace("\\", "/")) if cell else ""
+    name = clean_path(cell)
     return name.removeprefix(f"{root.absolute()}/") if name[:1] == "/" else name
-
-
-def _loose_matches(names: set[str], photos: set[str], root_name: str) -> dict[str, set[str]]:
-    """The photos that each name fits, ignoring letter case, the suffix or leading folders."""
-    whole, endings = defaultdict(set), defaultdict(set)
-    for photo in photos:
-        for ending in (photo.casefold(), posixpath.splitext(photo.casefold())[0]):
-            whole[ending].add(photo)
-            while ending := ending.partition("/")[2]:
-                endings[ending].add(photo)
-    matches: dict[str, set[str]] = {}
-    marker = f"/{photo_id(root_name).casefold()}/"
-    for name in names:
-        # A spreadsheet may save the id 123 as 123.0.
-        for path in (name.casefold(), re.sub(r"^(\d+)[.,]0+$", r"\1", name)):
-            # The table may have been written from further up, or on another machine.
-            below_root = f"/{path}".partition(marker)[2]
-            if fits := whole.get(path) or endings.get(path) or whole.get(below_root):
-                matches.setdefault(name, fits)
-    return matches

@@ -32,6 +32,10 @@ COUNT_WORD = f"({COUNT}|{LABEL}|number|total|share|fraction|percent|pct|of|for)s
 COUNT_STEM = f"({COUNT_WORD} )*{COUNT}( {COUNT_WORD})*"
 # `rating_1` may count the 1s, or be the first person's rating.
 UNCLEAR_STEM = "|c|p|r|v|rating|score|label"
+# So may `vote_1` and `stars_1`, though they are the usual headings of a histogram.
+VOTE_STEM = f"(({LABEL})s? )*(vote|star)s?( ({LABEL})s?)*"
+HIGHEST_RATING = 100  # A larger number is a count.
+MIN_AGREEMENT = 0.2  # Columns that correlate more than this may be raters.
 STEPS = 10  # A range of scores is cut into this many steps, or fewer whole ones.
 Range = tuple[float, float]
 
@@ -90,7 +94,8 @@ def _numbered_layout(table: LabelTable, filled: list[int]) -> Layout | None:
         if re.fullmatch(RATER_STEM, stem) and len(set(columns) & set(filled)) > 1:
             layouts.append(Layout("raters", columns))
         elif re.fullmatch(COUNT_STEM, stem) and len(columns) > 2:
-            layouts.append(Layout("histogram", columns))
+            is_unclear = re.fullmatch(VOTE_STEM, stem) and not table.header[columns[0]][0].isdigit()
+            layouts.append(Layout("unclear" if is_unclear else "histogram", columns))
         elif re.fullmatch(UNCLEAR_STEM, stem) and len(columns) > 2:
             layouts.append(Layout("unclear", columns))
     if len(layouts) > 1:
@@ -115,6 +120,8 @@ def read_ratings(rows: LabelRows, layout: Layout) -> Scale:
     """Fill in the rows' scores and votes, and skip the rows that have none."""
     source, table, columns = rows.source, rows.table, layout.columns
     given = _parse_range(source.scale) if source.scale else None
+    if layout.kind == "score" and not source.label_column:
+        _refuse_own_scores(table, columns[0])
     if is_histogram := _is_histogram(rows, layout, given):
         scale = _histogram_scale(table, columns, given)
         rows.count_votes(scale, columns, table.numbers(columns))
@@ -129,7 +136,8 @@ def read_ratings(rows: LabelRows, layout: Layout) -> Scale:
         rows.scores = np.round(scale.ratings[0] + scale.ratings[-1] - rows.scores, 9)
         rows.votes, how = rows.votes[:, ::-1], f"{how}, reversed,"
     used = summarize_names([repr(table.header[column]) for column in columns])
-    rows.notes.insert(0, f"Read {used}{how} as {scale}.")
+    files = summarize_names([path.name for path in table.paths])
+    rows.notes.insert(0, f"Read {used}{how} as {scale}, from {files}.")
     return scale
 
 
@@ -152,12 +160,32 @@ def _is_histogram(rows: LabelRows, layout: Layout, given: Range | None) -> bool:
         if raters_off != counts_off:
             return bool(counts_off < raters_off)
     else:
-        low, high = values.min(), values.max()
-        # Under `c1` or a bare `1`, a zero is a rating that nobody gave.
-        bare = columns[0] in table.matching(r"c? ?[\d ]+") and low <= 0 and high > 1
-        if layout.kind == "histogram" or bare or np.ma.allclose(values.sum(axis=1), 1, atol=0.03):
+        are_shares = np.ma.allclose(values.sum(axis=1), 1, atol=0.03)
+        is_usual = columns[0] in table.matching(r"c? ?[\d ]+|.*(vote|star).*")
+        if layout.kind == "histogram" or are_shares or (is_usual and _are_counts(values)):
             return True
     raise FovealError(f"{table} can be read two ways. {_advice(table, layout)}")
+
+
+def _are_counts(values: Floats) -> bool:
+    """Whether cells cannot be raters' ratings, which are small, and rise and fall together."""
+    together = values.sum(axis=1).var() - values.var(axis=0).sum()
+    agree = together > MIN_AGREEMENT * (values.shape[1] - 1) * values.var(axis=0).sum()
+    # In a histogram, a zero is a rating that nobody gave.
+    has_gaps = values.min() <= 0 and values.max() > 1
+    return bool(values.max() > HIGHEST_RATING or (has_gaps and not agree))
+
+
+def _refuse_own_scores(table: LabelTable, column: int) -> None:
+    """Cut to two columns, a file of `foveal score` still has its headings and four decimals."""
+    heading, cells = table.header[column], table.sample(column)
+    fine = sum(bool(re.fullmatch(r"-?\d+[.,]\d{3,4}", cell)) for cell in cells)
+    if "path" in table.header and heading in ("score", "quality") and 2 * fine > len(cells):
+        raise FovealError(
+            f"{table} has the headings and decimals of Foveal's own scores, which are no labels. "
+            f"If people gave these, add --label-column {heading}. Otherwise give other --labels"
+            f"{', or --stars' if table.source.stars else ''}."
+        )
 
 
 def _read_scores(rows: LabelRows, layout: Layout, given: Range | None) -> Scale:

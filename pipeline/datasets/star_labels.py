@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Source
 from foveal.pipeline.datasets.stars import THREADS, Kind, RatingReader, Tally
 from foveal.runtime.errors import FovealError
-from foveal.runtime.storage import on_disk
+from foveal.runtime.storage import Location, on_disk
 from foveal.runtime.terminal import say
+from foveal.runtime.text import command
 from foveal.runtime.threads import map_ahead
 from foveal.shards.labels import Scale
 
@@ -26,7 +27,7 @@ def read_stars(
     for name in *NEED_A_TABLE, *TRUE_OF_STARS:
         if getattr(source, name) not in (None, "", TRUE_OF_STARS.get(name)):
             option = "--" + name.replace("_", "-")
-            problem = f"{option} is for a table of labels, and there is none. {advice}"
+            problem = f"{option} is for a table of labels, and none is in use. {advice}"
             raise FovealError(f"{problem} To learn from stars, give {option} ''.")
     root, reader = on_disk(source.root), RatingReader(source.one_star)
     ratings = map_ahead(lambda file: reader.read(root / file).rating, files.values(), THREADS, 100)
@@ -49,3 +50,15 @@ def read_stars(
     notes.insert(0, f"Took the labels from {tally.counts(Kind.STARS)}: {counts}.")
     kept = {photo: math.nan for photo in files if photo in source.stored_ids}
     return kept | stars, notes
+
+
+def refuse_rival_table(source: Source, files: list[str], table: Location) -> None:
+    """Stop if a person's stars and a table that nobody named could both be the labels."""
+    root, reader = on_disk(source.root), RatingReader(source.one_star)
+    ratings = map_ahead(lambda file: reader.read(root / file).rating, files, THREADS, 100)
+    for file, rating in zip(files, ratings, strict=True):
+        if rating.kind is Kind.STARS:
+            raise FovealError(
+                f"{root} holds both the table {table.name} and photos with your stars, such as "
+                f"{file}. Choose the labels with --stars or {command('--labels', table)}."
+            )

@@ -16,6 +16,8 @@ from tests.scenery import landscape, versions
 
 pytestmark = pytest.mark.usefixtures("without_a_cluster")
 NAMES = [f"{'ab'[n < 3]}/{n}.jpg" for n in range(8)]  # Three in b, and five in a.
+SIDECAR = """<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
+<rdf:Description xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="{}"/></rdf:RDF>"""
 
 
 def save(root, photos):
@@ -210,7 +212,50 @@ def test_a_direction_does_not_carry_over_to_another_table(root, scores, build):
     build(Source("folder", root, direction="lower"))
     (root / "ranks.csv").rename(root / "new.csv")
     with pytest.raises(FovealError, match="Give --direction"):
-        build(Source("folder", root))
+        build(Source("folder", root, [root / "new.csv"]))
+
+
+def give_stars(root, scores):
+    for name, stars in scores.items():
+        (root / f"{name}.xmp").write_text(SIDECAR.format(stars))
+
+
+def labels_of(store):
+    return {sample["id"]: sample["score"] for sample in store.samples([])}
+
+
+def test_stars_stay_the_labels_until_the_user_names_a_table(root, scores, build, capsys):
+    source, ranks = Source("folder", root, stars=True), {n: 6 - s for n, s in scores.items()}
+    give_stars(root, scores)
+    build(source)
+    table = write_table(root / "ranking.csv", ranks)
+    assert labels_of(build(source)) == scores
+    assert "Did not read ranking.csv" in capsys.readouterr().err
+    assert labels_of(build(Source("folder", root))) == scores
+    assert labels_of(build(replace(source, labels=[table], label_column="score"))) == ranks
+    assert labels_of(build(source)) == ranks
+    assert labels_of(build(replace(source, stars_only=True))) == scores
+    assert labels_of(build(source)) == scores
+
+
+def test_stars_and_a_table_that_nobody_named_need_a_choice(root, scores, build):
+    give_stars(root, {NAMES[-1]: 4})
+    write_table(root / "ranking.csv", scores)
+    with pytest.raises(FovealError, match=r"ranking\.csv.*a/7\.jpg.*--stars or --labels"):
+        build(Source("folder", root, stars=True))
+
+
+def test_a_table_that_was_found_gives_way_to_no_other_and_to_no_stars(root, scores, build):
+    source, table = Source("folder", root, stars=True), write_table(root / "mine.csv", scores)
+    build(source)
+    give_stars(root, {NAMES[0]: 4, NAMES[1]: 1})
+    other = write_table(root / "other.csv", {name: 6 - score for name, score in scores.items()})
+    assert labels_of(build(source)) == scores
+    for file in table, other:
+        file.unlink()
+        with pytest.raises(FovealError, match=r"came from mine\.csv.*--labels or --stars"):
+            build(source)
+        assert labels_of(build(Source("folder", root))) == scores
 
 
 def test_lost_signatures_are_made_again(root, build):

@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -48,6 +49,8 @@ def fit(photos, *options, ok=True):
         (["3"] * 4, ["--scale=1-5"], "All 4 rated photos are rated 3"),
         (["3"] * 4, [], "is the only score, so there is nothing to learn"),
         (["good"] * 4, [], "All 4 rated photos are good"),
+        (["1", "5"], ["--stars"], "Found no ratings of yours"),
+        (["1", "5"], ["--stars", "--labels=ratings.csv"], "not both"),
         (["1", "5"], ["--init=qualty"], "There is no run at qualty"),
     ],
 )
@@ -100,6 +103,15 @@ def test_a_store_keeps_its_decoding_so_no_photo_is_read_again(photos):
     assert Checkpoint.load(photos / "run").card.recipe["ingest"].get("decode", "full") == "full"
 
 
+@pytest.mark.slow
+def test_the_models_own_scores_are_no_labels_however_they_are_headed_or_rounded(photos):
+    words = ["score", str(photos), "--format=json", "--device=cpu"]
+    rows = json.loads(CliRunner().invoke(main, words).stdout)
+    scores = {Path(row["path"]).name: row["score"] for row in rows}
+    rate(photos, [round(scores[f"{n}.png"], 2) for n in range(16)], "rating")
+    assert "repeat the scores that Foveal" in fit(photos, ok=False).stderr
+
+
 def test_two_fits_cannot_share_a_folder(photos):
     with lock_folder(photos / "run"):
         assert "Another Foveal command" in fit(photos, ok=False).stderr
@@ -144,6 +156,7 @@ def test_a_fit_survives_interruptions_and_more_ratings_cost_only_their_photos(ph
     report = json.loads(fit(photos, "--json").stdout)
     assert sum(encoded) == 18
     assert report == json.loads((run / "foveal-fit.json").read_text())
+    assert report["labels"] == ["ratings.csv"]
     assert (report["init"], report["model"]["n"]) == ("quality", 14)
     assert Checkpoint.load(run).card.task.scale.ratings == (1, 2, 3, 4, 5)
 

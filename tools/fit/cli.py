@@ -19,6 +19,9 @@ from foveal.runtime.commands import PATH, device_option, json_option
     help="What to start from. builtin and beauty are for research only.  "
     "[default: as in the last fit, else builtin]",
 )
+@click.option(
+    "--stars", "stars_only", is_flag=True, help="Learn from the photos' stars, and from no table."
+)
 @click.option("--prune", is_flag=True, help="Forget photos whose files or rows are gone.")
 @json_option
 @device_option
@@ -37,8 +40,9 @@ def fit(
 ) -> None:
     """Learn a model from the rated photos in the folder PHOTOS, and say how good it is.
 
-    The ratings come from a table or, with none, from the stars that you set in a photo program.
-    Repeat the command after rating more photos: it reads only the new ones.
+    The ratings come from a table, or from the stars that you set in a photo program. Repeat the
+    command after rating more photos: it reads only the new ones, and keeps to the same table or
+    stars until you give --labels or --stars.
     """
     from foveal.pipeline.datasets import Source
     from foveal.runtime.terminal import show, show_json

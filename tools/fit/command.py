@@ -24,7 +24,7 @@ from foveal.runtime.files import inside, lock_folder, write_if_changed
 from foveal.runtime.outputs import check_output_folder
 from foveal.runtime.terminal import say
 from foveal.runtime.text import command, pluralize
-from foveal.shards.labels import Labels
+from foveal.shards.labels import Floats, Labels
 from foveal.shards.status import status_of
 from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 from foveal.tools.fit.reference import reference_scores
@@ -49,6 +49,8 @@ from foveal.train.runs.recipe_check import with_decoding_of
 from foveal.train.settings import Settings
 
 STORE = "shards"
+# No person's ratings follow a model this closely, over so many distinct values.
+ECHO_CORRELATION, ECHO_VALUES = 0.99, 10
 
 
 def fit_folder(
@@ -97,7 +99,8 @@ def fit_folder(
 
         # A half-made run is begun again, since a fit from cached features is quick.
         shutil.rmtree(new := inside(out, REPLACEMENT), ignore_errors=True)
-        report = start | _fit(store, source, new, baseline, model, init != NO_START, device_name)
+        figures = _fit(store, source, new, baseline, model, init != NO_START, device_name)
+        report = start | {"labels": _label_names(store)} | figures
         _write_report(new, report)
         accept_replacement(out)
     return report
@@ -127,6 +130,7 @@ def _fit(
     features = shared_folder(model, store)
     loader = CachedFeatureLoader(Loader(model, data.reader, device), rows, features)
     baseline_scores = baseline.card.task.scores(loader.predict(rows))
+    _refuse_echo(data.labels.scores[rows][~seen], baseline_scores[~seen])
 
     if is_start:
         train(store, settings, run, device=device_name, init=baseline)
@@ -212,6 +216,21 @@ def _check_ratings(labels: Labels, store: Store, source: Source) -> None:
         raise FovealError(
             f"All {count} are {label}, so there is nothing to learn. "
             "Rate some photos that you like and some that you do not."
+        )
+
+
+def _label_names(store: Store) -> list[str]:
+    """The names of the tables that the labels came from, or else `stars`."""
+    source = store.manifest.label_source
+    return list(map(os.path.basename, source.tables if source else ())) or ["stars"]
+
+
+def _refuse_echo(labels: Floats, scores: Floats) -> None:
+    """Refuse the model's own scores as labels, under any heading and however they were rounded."""
+    if len(set(labels)) >= ECHO_VALUES and np.corrcoef(labels, scores)[0, 1] > ECHO_CORRELATION:
+        raise FovealError(
+            "The labels repeat the scores that Foveal already gives these photos, so there is "
+            "nothing to learn. Give people's ratings, with --labels or --stars."
         )
 
 

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import torch
 
-from foveal.pipeline.datasets.folder import photo_id
+from foveal.runtime.photo_matching import photo_id
 from foveal.runtime.storage import Location, on_disk
 from foveal.runtime.terminal import progress, say
 from foveal.runtime.text import pluralize, summarize_names

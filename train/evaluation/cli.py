@@ -28,6 +28,12 @@ keep_copies_option = click.option(
 table_options = option_group(
     click.option("--photo-column", help="A table's column of ids, file names or paths."),
     click.option(
+        "--root",
+        metavar="NAME",
+        help="The folder in a table's paths that holds the store's photos.  "
+        "[default: the name that it had in the build]",
+    ),
+    click.option(
         "--same-scale/--other-scale",
         default=None,
         help="Whether a table's scores are on the labels' scale.  [default: if they look it]",

@@ -42,6 +42,7 @@ class TableOptions:
     decimal: str | None = None
     encoding: str | None = None
     same_scale: bool | None = None
+    root: str | None = None
 
 
 def read_predictions(
@@ -51,7 +52,7 @@ def read_predictions(
     data = RunData.of(store, [], Settings())
     table = read_table(path, options.encoding, options.decimal, options.photo_column)
     keys = photo_columns(table, options.photo_column)
-    photos, names = match_photos(table, keys, data.labels.ids)
+    photos, names = match_photos(table, keys, data.labels.ids, store.manifest, options.root)
     # Other rows, such as one of totals, are named but not read.
     matched = photos != UNMATCHED
     unmatched = [names[row] for row in np.flatnonzero(~matched)]

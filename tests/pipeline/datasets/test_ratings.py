@@ -31,6 +31,7 @@ def table(header, *rows):
 VOTES = "photo,judge,score\na.jpg,1,2\nb.jpg,1,5\na.jpg,2,3\nb.jpg,2,\nc.jpg,2,1"
 VOTES += "\nx.jpg,1,1\nx.jpg,2,1"
 RANKS = table("judge_1_rank,judge_2_rank", "1,2", "3,3")
+CUT_SCORES = "path,score\na.jpg,6.5583\nb.jpg,4.827"
 READ = [
     (RANKS, {"direction": "lower"}, "votes", [2.5, 1]),
     (table("bad,fair,good", "1,0,1", "0,0,2"), {"label_column": "2,3,4"}, "votes", [2, 3]),
@@ -40,6 +41,15 @@ READ = [
     (table("vote1,vote2,vote3,score", "2,2,2,2", "3,0,3,2", "0,0,6,3"), {}, "votes", [2, 2, 3]),
     (table("R1,R2,R3,mean", "4,5,5,4.7", "2,1,1,1.3"), {}, "votes", [14 / 3, 4 / 3]),
     (table("r1,r2,r3,mean", "1,0,3,2.5", "4,0,0,1"), {}, "votes", [2.5, 1]),
+    (table("vote_1,vote_2,vote_3", "0,4,4", "6,2,0"), {}, "votes", [2.5, 1.25]),
+    (table("vote_1,vote_2,vote_3", "150,100,50"), {}, "votes", [5 / 3]),
+    (table("1 star,2 stars,3 stars", "1,2,1", "2,2,4"), {}, "votes", [2, 2.25]),
+    (table("count_1,count_2,count_3", "1,2,1", "2,2,4"), {}, "votes", [2, 2.25]),
+    (table("score,winner", "4,yes", "2,no"), {}, "score", [4, 2]),
+    (table("file,score", "x/a.jpg,4", "x/b.jpg,2"), {"photo_column": "1"}, "score", [4, 2]),
+    (table("original,mos", "h.jpg,4", "h.jpg,2"), {"photo_column": "photo"}, "score", [4, 2]),
+    ("path,score\na.jpg,4.5\nb.jpg,2.25", {}, "score", [4.5, 2.25]),
+    (CUT_SCORES, {"label_column": "score"}, "score", [6.5583, 4.827]),
     (table("p1,p2,p3", "0.5,0,0.5", "0,0,1"), {}, "votes", [2, 3]),
     (table("rater 1,rater 2", "4,", "2,1"), {}, "votes", [4, 1.5]),
     (table("judge1,judge2", "4.5,3", "2,1"), {}, "score", [3.75, 1.5]),
@@ -82,6 +92,13 @@ def test_layouts_and_the_scale_that_a_store_gives_back(root, text, options, kind
     ("text", "options", "message"),
     [
         (table("R1,R2,R3", "0,5,4", "1,,2"), {}, "--rater-column R1,R2,R3.*--label-column R1,"),
+        (table("vote_1,vote_2,vote_3", "4,5,5", "1,1,2"), {}, "--rater-column vote_1,vote_2,"),
+        (table("Vote 1,Vote 2,Vote 3", "8,9,7", "0,2,1", "5,4,6"), {}, "two ways"),
+        (table("stars_1,stars_2,stars_3", "4,,5", "1,1,2"), {}, "two ways"),
+        (CUT_SCORES, {}, "Foveal's own scores.*--label-column score"),
+        ("path;quality\na.jpg;6,5583\nb.jpg;4,8271", {}, "Foveal's own scores"),
+        (table("other,label", "c.jpg,1", "d.jpg,0"), {}, "pairs"),
+        (table("rival,label", "c,1", "d,0"), {}, "two photos in a row.*--photo-column"),
         (table("1,2,3", "3,5,4", "1,1,2"), {}, "--rater-column"),
         (table("vote1,vote2,vote3,MOS", "5,5,4,3.7", "1,1,2,3.3"), {}, "line 2.*not the mean"),
         (table("vote_1,vote_2,vote_3,score", "5,5,4,3.7"), {}, "not the mean.*column score for"),
@@ -135,6 +152,32 @@ def test_numbered_columns_are_raters_if_a_label_is_their_mean(root, stem, mean):
 def test_numbered_columns_about_something_else_are_passed_over(root, form):
     text = table("score," + ",".join(map(form.format, "123")), "4,11,12,13", "2,12,14,11")
     assert scores(read("folder", root, text)) == {"a.jpg": 4, "b.jpg": 2}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Image A,Image B,Winner", "a.jpg,b.jpg,1"),
+        ("img1,img2,label", "a,b,1"),
+        ("left,right,score", "a.jpg,b.jpg,1"),
+        ("photo,versus,Winner", "a.jpg,b.jpg,1"),
+        ("photo,opponent,Winner", "1,2,1"),
+        ("left_id,right_id,choice", "1,2,1"),
+        ("winner,loser,score", "1,2,1"),
+        ("chosen,rejected,score", "a.jpg,b.jpg,1"),
+        ("image_0,image_1,label_0", "1,2,1"),
+    ],
+)
+def test_pairs_are_no_scores_whichever_columns_are_named(root, header, row):
+    for options in {}, {"photo_column": "1", "label_column": "3"}:
+        with pytest.raises(FovealError, match="compares pairs"):
+            read("folder", root, f"{header}\n{row}\n", **options)
+
+
+def test_a_columns_position_is_not_looked_for_among_the_headings(tmp_path):
+    touch(tmp_path, "7.jpg", "8.jpg", "9.jpg")
+    dataset = read("folder", tmp_path, "nr,score\n7,1\n8,2\n9,3", photo_column="1")
+    assert scores(dataset) == {"7.jpg": 1, "8.jpg": 2, "9.jpg": 3}
 
 
 def test_json_lists_beside_a_score(root):

@@ -45,7 +45,7 @@ def table(tmp_path, labels, monkeypatch):
     [
         ("id,score", "set/{n}.jpg,{s}"),
         ("Image Name;NIMA", "{n}.JPG;{s}"),
-        (",file,mos,pred,pred_std", "{n},C:\\data\\set\\{n}.jpg,3,{s},0.5"),
+        (",file,mos,pred,pred_std", "{n},C:\\photos\\set\\{n}.jpg,3,{s},0.5"),
         ("path,key,score,spread,percentile,beauty", "all/7.tar,{n},{s},1,50,3"),
         ("", "/home/me/photos/set/{n}.jpg {s}"),
     ],
@@ -57,6 +57,15 @@ def test_rows_are_matched_by_id_file_name_or_path(scenes, labels, table, header,
     assert result["srcc"] == pytest.approx(stats.spearmanr(actual, actual + errors)[0])
     assert result["mae"] == pytest.approx(np.abs(errors).mean())
     assert result["emd"] is result["trained_on"] is None
+
+
+def test_a_namesake_in_another_folder_is_another_photo(scenes, table):
+    file = table("id,score", "other/set/{n}.jpg,{s}")
+    assert "--root" in invoke(scenes, "evaluate", file, ok=False).stderr
+    assert json_of(scenes, "evaluate", file, "--root=other")["n"] == 25
+    file = table("id,score", "photos/set/{n}.jpg,{s}", skip=[1], more="other/set/1.jpg,3")
+    result = json_of(scenes, "evaluate", file)
+    assert (result["missing"], result["unmatched"]) == (["set/1.jpg"], ["other/set/1.jpg"])
 
 
 @pytest.mark.parametrize("factor", [0.1, 0.5, 100])
