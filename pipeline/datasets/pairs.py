@@ -40,16 +40,22 @@ def refuse_pairs(table: LabelTable, photos: list[str]) -> None:
 
 def _naming_columns(table: LabelTable, photos: list[str]) -> list[int]:
     """The columns that name photos of the folder, less those that repeat an earlier column's."""
-    known = set(map(_stem, photos))
-    columns: dict[tuple[str, ...], int] = {}
+    known = {_key(photo)[-1] for photo in photos}
+    columns: dict[int, list[list[str]]] = {}
     for column, cells in enumerate(table.grid[:SAMPLE_ROWS].T):
-        stems = tuple(_stem(cell.strip()) for cell in cells)
-        found = sum(s in known and not is_number(c) for s, c in zip(stems, cells, strict=True))
-        if 2 * found > len(cells):
-            columns.setdefault(stems, column)
-    return list(columns.values())
+        keys = [_key(cell.strip()) for cell in cells]
+        found = sum(k[-1] in known and not is_number(c) for k, c in zip(keys, cells, strict=True))
+        is_repeat = any(all(map(_may_be_same, keys, other)) for other in columns.values())
+        if 2 * found > len(cells) and not is_repeat:
+            columns[column] = keys
+    return list(columns)
 
 
-def _stem(path: str) -> str:
-    name = posixpath.basename(clean_path(path)).casefold()
-    return posixpath.splitext(name)[0] if is_photo(name) else name
+def _key(path: str) -> list[str]:
+    """A path's folders and name, in lower case and with no suffix."""
+    path = clean_path(path).casefold()
+    return (posixpath.splitext(path)[0] if is_photo(path) else path).split("/")
+
+
+def _may_be_same(one: list[str], other: list[str]) -> bool:
+    return one[-len(other) :] == other[-len(one) :]

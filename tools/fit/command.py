@@ -88,6 +88,7 @@ def fit_folder(
             views=card.views,
             settings=recipe,
             prune=prune,
+            regroup=True,  # Folds need every group, and an earlier fit may have missed some.
             device=device_name,
             workers_per_gpu=workers_per_gpu,
         )

@@ -161,6 +161,7 @@ def test_numbered_columns_about_something_else_are_passed_over(root, form):
         ("img1,img2,label", "a,b,1"),
         ("left,right,score", "a.jpg,b.jpg,1"),
         ("photo,versus,Winner", "a.jpg,b.jpg,1"),
+        ("before,after,Winner", "x/a.jpg,y/a.jpg,1"),
         ("photo,opponent,Winner", "1,2,1"),
         ("left_id,right_id,choice", "1,2,1"),
         ("winner,loser,score", "1,2,1"),
