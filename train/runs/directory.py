@@ -119,9 +119,9 @@ def _check_same_run(folder: Path, earlier: Card, card: Card, store: Store) -> No
         raise RunMismatch(f"{folder} holds a run with another schedule, as its {SUMMARY} shows.")
     for name in earlier.own_code:
         kind = "model" if name == earlier.settings.model else "loss"
-        if advice := advice_on_edit(kind, name, earlier.own_code):
+        if how_to_accept := advice_on_edit(kind, name, earlier.own_code):
             raise RunMismatch(
-                f"{folder} holds a run from before the code of {name} was edited. {advice}"
+                f"{folder} holds a run from before the code of {name} was edited. {how_to_accept}"
             )
 
 
