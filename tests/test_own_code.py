@@ -348,6 +348,28 @@ def test_an_edit_of_a_helper_stops_a_run_and_drops_its_features_unless_it_is_acc
     assert len(list(Path("shards/features").iterdir())) == 2
 
 
+def test_an_edited_stage_has_stale_views_and_stops_earlier_runs():
+    edit("my_models.py", '"resized"', '"inverted"')
+    invoke(WITH_STAGE)
+    train = f"{TRAIN} --model my_models:MeanColour"
+    evaluate, before = invoke(train).partition("Next: ")[2], scores()
+    score = "foveal score run photos --plugin my_models --plugin my_stages"
+
+    edit("my_stages.py", "[self.white - ", "[0 + self.white - ")
+    assert "stale" in invoke("pipeline status --shards shards --plugin my_stages")
+    assert "is stale" in invoke(f"{train} --out other --plugin my_stages", ok=False)
+    accept(invoke(score, ok=False), "my_stages.py")
+    assert "up to date" in invoke(WITH_STAGE) and scores() == before
+
+    edit("my_stages.py", "[0 + self.white - ", "[")
+    assert "Building invert" in invoke(WITH_STAGE) and "up to date" in invoke(WITH_STAGE)
+    np.testing.assert_array_equal(read("inverted"), read("resized"))
+    for line in score, evaluate, train:
+        assert "The stage invert has other code" in invoke(line, ok=False)
+    accept(invoke(f"{evaluate} --plugin my_stages", ok=False), "my_stages.py")
+    invoke(f"{evaluate} --plugin my_stages")
+
+
 def test_a_store_and_a_run_from_before_identities_raise_no_false_alarm():
     edit("my_models.py", '"resized"', '"inverted"')
     invoke(WITH_STAGE)

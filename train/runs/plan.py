@@ -122,6 +122,7 @@ class RunPlan:
             environment=_environment(device),
             stage_versions=store.manifest.recipe.versions_for(views),
             own_code=own_code_digests(settings),
+            stage_code=store.manifest.recipe.code_for(views),
         )
         return cls(card, data, model, device, init, copies, seen_by_init)
 
