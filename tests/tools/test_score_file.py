@@ -16,6 +16,7 @@ SCORES = [
     Score(name, 1.25 + n, 0.5, 40.0, (0.25, 0.75), None, 4.5, 60.125, "builtin", None, "a-1")
     for n, name in enumerate(NAMES)
 ]
+SCORES = [replace(s, width=4032, height=3024, fingerprint="abc", model_id="xyz") for s in SCORES]
 
 
 def read(tmp_path, text, name="scores.csv"):
@@ -59,6 +60,11 @@ def test_moved_and_added_columns_blank_lines_and_totals_change_nothing(tmp_path)
     assert read(tmp_path, text) == [Score("a.jpg", 4)]
 
 
+@pytest.mark.parametrize("width", ["4032", "4032.0", "4,032", "4.032", "4 032", "4.032,00"])
+def test_a_size_is_read_however_a_spreadsheet_shows_it(tmp_path, width):
+    assert read(tmp_path, f"path;score;width\na.jpg;1;{width}\n")[0].width == 4032
+
+
 def test_a_row_whose_score_was_deleted_has_an_error(tmp_path):
     assert read(tmp_path, "path,score\na.jpg,\n") == [Score("a.jpg", error="no score")]
 
@@ -75,6 +81,9 @@ def test_a_row_whose_score_was_deleted_has_an_error(tmp_path):
         ('path,score\n"a.jpg,1\nb.jpg,2\n', "quotation marks"),
         ("path,score\n,5\n", "no `path`"),
         ("path,score,model\na,5,beauty\nb,60,quality\n", "by beauty and by quality"),
+        ("path,score,model\na,5,\nb,6,beauty\n", "by an unnamed model and by beauty"),
+        ("path,score,model_id\na,5,x\nb,6,y\n", r"by a run \(x\) and by a run \(y\)"),
+        ("path,score,model,model_id\na,5,beauty,\nb,5,beauty,x\nc,5,beauty,y\n", r"\(y\)"),
         ("path,score\né.jpg,1\n".encode("cp1252"), "CSV UTF-8"),
         ('[\n{"path": "a.jpg", "score": 1},\n{"path": "b.jpg", "score": 1}', "cut short"),
         ("PAR1 and no more", "not readable Parquet"),

@@ -5,6 +5,7 @@ import math
 import os
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from foveal.pipeline.decoding.fingerprint import fingerprint
@@ -38,7 +39,7 @@ def check_agree(one: Score, other: Score, scores: Path) -> None:
 class Changes:
     """Compares rows with their photos: by fingerprint or, for a row with none, by the file's time.
 
-    A file that is gone does not count as changed. With `allow`, a change is only warned of.
+    A file that is gone or unreadable does not count. With `allow`, a change is only warned of.
     """
 
     def __init__(self, scores: Path, allow: bool = False) -> None:
@@ -71,11 +72,13 @@ class Changes:
         path = self._files.resolve(str(row.path))
         if not os.path.isfile(path):  # noqa: PTH113 - it never raises
             return False
-        if not row.fingerprint:
-            # A time in the future comes from a wrong clock, and tells nothing.
-            return self._written + SAME_TIME_SECONDS < Path(path).stat().st_mtime <= time.time()
-        with open(path, "rb") as file:  # noqa: PTH123 - a Path is slow to make
-            return fingerprint(file) != row.fingerprint
+        with suppress(OSError):
+            if not row.fingerprint:
+                # A time in the future comes from a wrong clock, and tells nothing.
+                return self._written + SAME_TIME_SECONDS < Path(path).stat().st_mtime <= time.time()
+            with open(path, "rb") as file:  # noqa: PTH123 - a Path is slow to make
+                return fingerprint(file) != row.fingerprint
+        return False
 
     def _stop(self, names: list[str]) -> None:
         problem = f"{summarize_names(names)} changed after {self._scores} was written."

@@ -20,8 +20,10 @@ from foveal.runtime.text import command, unescape_formula
 from foveal.tools.containers import is_tar
 from foveal.tools.scoring.score import Score
 
-NUMBERS = ("score", "beauty", "quality", "width", "height")
-TEXTS = ("path", "key", "error", "model", "group", "fingerprint", "model_id", "image_column")
+NUMBERS = ("score", "beauty", "quality")
+SIZES = ("width", "height")
+LETTERS = ("fingerprint", "model_id")
+TEXTS = ("path", "key", "error", "model", "group", "image_column", *LETTERS)
 NO_SCORE = "no score"
 SUMMARY_ROWS = ("total", "grand total", "sum", "average", "mean")
 SHARE = re.compile(r"p_(-?[\d.]+|low|high|bad|good)")
@@ -67,9 +69,9 @@ def read_scores(path: Path) -> Iterator[Score]:
 
 def _is_other_model(one: Score, other: Score) -> bool:
     """A row with no `model_id` goes with another only by the name of a built-in model."""
-    if one.model and one.model == other.model and not (one.model_id and other.model_id):
-        return False
-    return (one.model, one.model_id) != (other.model, other.model_id)
+    if one.model_id and other.model_id:
+        return one.model_id != other.model_id
+    return one.model != other.model or (not one.model and one.model_id != other.model_id)
 
 
 def _model_name(score: Score) -> str:
@@ -203,7 +205,7 @@ def _table_records(
             "Give a .csv, .json, .jsonl, .parquet or .xlsx file that `foveal score --out` wrote."
         )
     names = [plain(cell).replace(" ", "_") for cell in header]
-    if twice := [name for name in (*NUMBERS, *TEXTS) if names.count(name) > 1]:
+    if twice := [name for name in (*NUMBERS, *SIZES, *TEXTS) if names.count(name) > 1]:
         raise FovealError(f"{path} has two columns called `{twice[0]}`. Rename or delete one.")
     # Spreadsheets drop empty cells at the end of a row, but a row with a score has its shares.
     shortest = max((n for n, name in enumerate(header, 1) if SHARE.fullmatch(name)), default=0)
@@ -227,12 +229,21 @@ def _to_score(record: dict[str, Any]) -> Score:
     fields: dict[str, Any] = {n: str(c) for n in TEXTS if (c := record.get(n)) not in (None, "")}
     if "\0" in (path := fields.get("path", "\0")):
         raise ValueError("it has no `path`")
+    fields |= {n: fields[n].strip().lower() or None for n in LETTERS if n in fields}
     error = fields.pop("error", NO_SCORE)
-    score, beauty, quality, *size = map(_number, map(record.get, NUMBERS))
+    score, beauty, quality = map(_number, map(record.get, NUMBERS))
     if score is None:
         return Score(path, error=error, model=fields.get("model"), key=fields.get("key"))
-    width, height = (int(side) if side else None for side in size)
+    width, height = map(_pixels, map(record.get, SIZES))
     return Score(score=score, beauty=beauty, quality=quality, width=width, height=height, **fields)
+
+
+def _pixels(cell: Any) -> int | None:
+    """A whole number, which a spreadsheet may have saved as `4,032` or `4032.00`."""
+    if cell is None or isinstance(cell, int):
+        return cell
+    digits = re.sub(r"[.,]00?$|[.,'’\s]", "", str(cell).strip())  # noqa: RUF001 - a Swiss mark
+    return int(digits) if digits.isdecimal() and len(digits) < 10 else None
 
 
 def _number(cell: Any) -> float | None:

@@ -12,10 +12,11 @@ from foveal.tools.scoring.formats import Columns, choose_format, write_scores
 
 NAMES = ["=1+1.jpg", "#N/A", "007", "é_x1024_.jpg", "a\x1b\udcff.jpg"]
 HEADER = ("path", "score", "spread", "percentile", "p_bad", "p_good")
+CONTENT = {"width": 4032, "height": 3024, "fingerprint": "abc", "model_id": "xyz"}
 
 
 def written(form):
-    scores = (Score(name, 0.75, None, 50.0, (0.25, 0.75)) for name in NAMES)
+    scores = (Score(name, 0.75, None, 50.0, (0.25, 0.75), **CONTENT) for name in NAMES)
     file = io.BytesIO()
     write_scores(scores, Columns(["bad", "good"]), form, file)
     file.seek(0)
@@ -32,7 +33,7 @@ def test_parquet_is_written_a_group_at_a_time(monkeypatch):
     file = pyarrow.parquet.ParquetFile(written("parquet"))
     assert file.num_row_groups == 3
     assert file.read().to_pylist() == [
-        dict(zip(HEADER, (name, 0.75, None, 50, 0.25, 0.75), strict=True))
+        dict(zip(HEADER, (name, 0.75, None, 50, 0.25, 0.75), strict=True)) | CONTENT
         for name in [*NAMES[:-1], "a\x1b\\udcff.jpg"]
     ]
 
@@ -40,7 +41,7 @@ def test_parquet_is_written_a_group_at_a_time(monkeypatch):
 def test_names_stay_text_in_a_workbook():
     sheet = openpyxl.load_workbook(written("xlsx")).active
     rows = [(name, 0.75, None, 50, 0.25, 0.75) for name in [*NAMES[:-1], "a\\x1b\\udcff.jpg"]]
-    assert list(sheet.values) == [HEADER, *rows]
+    assert list(sheet.values) == [(*HEADER, *CONTENT), *((*r, *CONTENT.values()) for r in rows)]
     assert {cell.data_type for cell in sheet["A"]} == {"s"}
 
 
