@@ -93,7 +93,12 @@ def _check_fresh(shard: Shard, stages: list[str]) -> None:
     problem = "is stale" if state == State.STALE else "has not been built"
     if any(_plugins(shard.recipe, stage) for stage in unfinished):
         problem += ", and building it imports code that you should first check"
-    raise FovealError(f"{tar} {problem}. Run: {' && '.join(commands)}")
+    message = f"{tar} {problem}. Run: {' && '.join(commands)}"
+    spec = shard.recipe.stages[unfinished[0]]
+    if spec.is_edited() and (code := spec.supplied_code()):
+        advice = code.how_to_accept(spec.code)
+        message = f"The stage {unfinished[0]} was edited. {advice} Otherwise {message}"
+    raise FovealError(message)
 
 
 def _plugins(recipe: Recipe, stage: str) -> list[str]:

@@ -33,11 +33,11 @@ def with_groups(labels: Labels, groups: Sequence[str | None], proportions: Propo
     A proportion of 0 marks a split that the data set fixes. Its photos never move.
     """
     drawn = {split for split, odds in zip(SPLITS, proportions, strict=True) if odds}
-    splits = list(labels.splits)
+    splits, drawn_by = list(labels.splits), labels.split_keys
     keys = {
         row: group
         for row, group in enumerate(groups)
-        if group and group != labels.ids[row] and splits[row] in drawn
+        if group and group != drawn_by[row] and splits[row] in drawn
     }
     redrawn = hash_splits(keys.values(), proportions) if keys else []
     for row, split in zip(keys, redrawn, strict=True):

@@ -62,6 +62,17 @@ def test_stored_photos_keep_their_groups_until_they_are_regrouped(tmp_path):
     assert contents(build(root).folder) == files
 
 
+def test_regrouping_draws_each_split_as_a_first_build_does(tmp_path):
+    root = tmp_path / "photos"
+    for number in 1, 0:  # Each group is first named after its later frame.
+        for scene in range(12):
+            save_frame(root, scene, number)
+        store = build(root)
+    before = store.labels().splits
+    fresh = build_shards(Source("folder", root), tmp_path / "fresh", views=["resized"]).labels()
+    assert build(root, regroup=True).labels().splits == fresh.splits != before
+
+
 def with_splits(root, splits):
     """A photo, its mirror image, two frames of a burst and a lone photo, in these splits."""
     for scene, number in (0, 0), (1, 0), (1, 1), (2, 0):

@@ -5,7 +5,6 @@ only the links that colour thumbnails and EXIF confirm.
 """
 
 import hashlib
-import math
 import tempfile
 from collections import deque
 from collections.abc import Iterable
@@ -44,12 +43,6 @@ COPY_OFFSET, SWEEP = 0.04, 0.15
 BIAS_STEP, EXPOSURE_STEP = 0.2, 0.6  # In stops. Metering alone moves exposure by a third or a half.
 TAG_LETTERS = 8
 ROW_BYTES = SIGNATURE_BYTES + THUMBNAIL_BYTES
-
-
-def merit(score: Score) -> tuple[float, float]:
-    """What the best photo of a group has most of: `quality` if there is one, and then `score`."""
-    quality, overall = (-math.inf if n is None else n for n in (score.quality, score.score))
-    return quality, overall
 
 
 @dataclass(frozen=True)

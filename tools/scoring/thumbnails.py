@@ -56,7 +56,7 @@ class Overlay:
         # How far the middle of the frame has moved, in widths and heights.
         self.offset = (warp @ [SIDE / 2, SIDE / 2, 1]) / SIDE - 0.5
         flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
-        other = cv2.warpAffine(other, warp, (SIDE, SIDE), None, flags, cv2.BORDER_REPLICATE)
+        other[:] = cv2.warpAffine(other, warp, (SIDE, SIDE), None, flags, cv2.BORDER_REPLICATE)
         covered = cv2.warpAffine(np.ones_like(one[..., 0]), warp, (SIDE, SIDE), None, flags)
         self._shared = covered > 0.99
         levels = [1 + float((p @ OPPONENTS[0])[self._shared].sum()) for p in (one, other)]
