@@ -29,7 +29,9 @@ def quantize(vit: VisionTransformer) -> bool:
         attention, mlp = block.get_submodule("attn"), block.get_submodule("mlp")
         places += (attention, "qkv"), (attention, "proj"), (mlp, "fc1"), (mlp, "fc2")
     try:
-        layers = _convert([(getattr(parent, name), name == "fc1") for parent, name in places])
+        # The host program may have turned autocast on.
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            layers = _convert([(getattr(parent, name), name == "fc1") for parent, name in places])
     except Exception as error:  # noqa: BLE001  A changed operator can fail in any way.
         reason = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
         warn(f"Scoring more slowly, since int8 fails in torch {torch.__version__} ({reason}).")
@@ -41,8 +43,6 @@ def quantize(vit: VisionTransformer) -> bool:
     return True
 
 
-@torch.no_grad()
-@torch.autocast("cpu", enabled=False)  # The host program may have turned it on.
 def _convert(linears: list[tuple[nn.Linear, bool]]) -> list["Int8Linear"]:
     """Convert layers, each with or without GELU, and test one of each kind against fp32."""
     layers = [Int8Linear(linear, gelu=gelu) for linear, gelu in linears]
