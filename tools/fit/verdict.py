@@ -23,7 +23,10 @@ Z = 1.96 * 1.3
 CHANCE = {"srcc": 0, "auc": 0.5}
 WELL = {"srcc": 0.5, "auc": 0.75}
 VERDICTS = {
-    "too few": f"Too few ratings to judge the model. Rate {MIN_GROUPS_TO_JUDGE} photos or more.",
+    "too few": (
+        f"Too few ratings to judge the model. Rate {MIN_GROUPS_TO_JUDGE} photos or more. "
+        "Copies and the frames of a burst count as one."
+    ),
     "unclear": "It is not clear yet that the model beats chance. Rate more photos.",
     "some": "The model follows your ratings better than chance. More ratings should improve it.",
     "good": "The model follows your ratings well.",

@@ -111,7 +111,7 @@ class _Groups(Sets):
         threshold = threshold_among(len(self.facts)) + COPY_MARGIN
         for link in self.shots.copies:
             one, other = map(self.leader, link)
-            if one == other:
+            if one == other or self.shots.leaders[one] != self.shots.leaders[other]:
                 continue
             first, second = self.facts[one], self.facts[other]
             is_retake = first["camera"] == second["camera"] and first["second"] != second["second"]
