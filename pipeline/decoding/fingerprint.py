@@ -67,7 +67,7 @@ def _whole(file: BinaryIO) -> Parts:
 def _jpeg(file: BinaryIO) -> Parts:
     """It skips from header to header, as a search of the scans for markers would take longer."""
     content, end, notes = file.read(), len(metadata.JPEG_START), dict[str, bytes]()
-    coding = []
+    coding: list[bytes] = []
     while match := metadata.JPEG_MARKER.search(content, end):
         marker, start = match[0][1], match.end()
         if marker == metadata.JPEG_SCAN:

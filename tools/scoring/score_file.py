@@ -242,7 +242,8 @@ def _pixels(cell: Any) -> int | None:
     """A whole number, which a spreadsheet may have saved as `4,032` or `4032.00`."""
     if cell is None or isinstance(cell, int):
         return cell
-    digits = re.sub(r"[.,]00?$|[.,'’\s]", "", str(cell).strip())  # noqa: RUF001 - a Swiss mark
+    if not (digits := str(cell)).isdecimal():
+        digits = re.sub(r"[.,]00?$|[.,'’\s]", "", digits.strip())  # noqa: RUF001 - a Swiss mark
     return int(digits) if digits.isdecimal() and len(digits) < 10 else None
 
 

@@ -154,9 +154,9 @@ def test_photo_files_keep_their_rows_and_columns_and_gain_a_group(score):
     header, *rows = csv.reader(io.StringIO(done.stdout))
     assert header[:7] == ["path", "score", "spread", "percentile", "p_low", "p_high", "group"]
     assert header[7:] == ["width", "height", "fingerprint", "model_id"]
-    one, two = (f"{rows[0][-1].partition('-')[0]}-{number}" for number in (1, 2))
+    one, two = (f"{rows[0][6].partition('-')[0]}-{number}" for number in (1, 2))
     groups = {"photos/a.jpg": one, "photos/b.jpg": two, "photos/c{1,2}.jpg": one}
-    assert {row[0]: row[-1] for row in rows} == groups and "backup.tar" in done.stderr
+    assert {row[0]: row[6] for row in rows} == groups and "backup.tar" in done.stderr
     assert {r["path"]: r["group"] for r in rows_of(score, "photos", "--sort")} == groups
     assert "group" not in rows_of(score, "photos/c{1,2}.jpg", "--no-groups")[0]
 
