@@ -68,7 +68,8 @@ def build_shards(
     dataset: str, root: Location | None, out: Path | None, dry_run: bool, **options: Any
 ) -> None:
     """Build every view that is missing or stale."""
-    from foveal.pipeline import build, planning, report
+    from foveal.pipeline import report
+    from foveal.pipeline.building import build, planning
     from foveal.pipeline.datasets import Source
     from foveal.shards.status import status_of
 
@@ -93,7 +94,8 @@ def run_stage(stage: str, shards: Path, **options: Any) -> None:
 
     The original photos are not needed.
     """
-    from foveal.pipeline import build, report
+    from foveal.pipeline import report
+    from foveal.pipeline.building import build
     from foveal.shards.status import status_of
 
     report.show_summary(status_of(build.run_stage(shards, stage, **options)))
@@ -157,7 +159,8 @@ def pack(
     """Join views and votes into WebDataset tars, by split, that need no Foveal."""
     from foveal.runtime.terminal import show
     from foveal.runtime.text import pluralize
-    from foveal.shards import open_shards, pack
+    from foveal.shards import open_shards
+    from foveal.shards.packs import pack
 
     store = open_shards(shards)
     tars = pack.pack(store, views, out, jpeg_quality=jpeg, **flags)["tars"]

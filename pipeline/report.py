@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from rich.filesize import decimal
 
-from foveal.pipeline.planning import BuildPlan
+from foveal.pipeline.building.planning import BuildPlan
 from foveal.runtime.terminal import show, show_table
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.shard import State

@@ -14,6 +14,8 @@ from foveal.runtime.storage import Location, Url, locate, on_disk
 from foveal.runtime.terminal import say
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
+from foveal.shards.copies.signatures import FLAT_SIGNATURE, Signatures, from_bytes, signature
+from foveal.shards.copies.twins import HELD_OUT, describe_copy, training_twins
 from foveal.shards.dataset import Dataset
 from foveal.shards.files import Files, open_files
 from foveal.shards.labels import Labels, Rows
@@ -21,9 +23,7 @@ from foveal.shards.manifest import Manifest
 from foveal.shards.reader import Reader
 from foveal.shards.recipe import digest
 from foveal.shards.shard import Shard
-from foveal.shards.signatures import FLAT_SIGNATURE, Signatures, from_bytes, signature
 from foveal.shards.splits import SPLITS
-from foveal.shards.twins import HELD_OUT, describe_copy, training_twins
 
 MANIFEST_NAME = "manifest.json"
 LABELS_NAME = "labels.json"

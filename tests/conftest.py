@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import settings as hypothesis_settings
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.runtime.process import own_process
 from foveal.shards import open_shards
 from foveal.train.runs.launch import train

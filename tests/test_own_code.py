@@ -19,10 +19,10 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.files import PARTIAL_SUFFIX, SHARED_SUFFIX, atomic_write, lock_folder
 from foveal.shards import open_shards
 from foveal.tools import Scorer
-from foveal.tools.scoring.journal import Journal
-from foveal.train.runs.checkpoint import Checkpoint
+from foveal.tools.score.journal import Journal
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.own_code import own_code_digests
 from foveal.train.runs.directory import read_summary, write_summary
-from foveal.train.runs.own_code import own_code_digests
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process, edit, invoke, write_examples
 from tests.pipeline.conftest import without_a_cluster  # noqa: F401

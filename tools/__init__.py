@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from foveal.tools.scoring.score import Score
-    from foveal.tools.scoring.scorer import Scorer
+    from foveal.tools.score_files.row import Score
+    from foveal.tools.scorer.scorer import Scorer
 
 __all__ = ["Score", "Scorer"]
 
@@ -13,6 +13,6 @@ def __getattr__(name: str) -> object:
     # On first use, so that `foveal --help` imports no torch.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from foveal.tools.scoring import scorer
+    from foveal.tools.scorer import scorer
 
     return getattr(scorer, name)

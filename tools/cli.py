@@ -20,8 +20,8 @@ from foveal.runtime.storage import Location
 from foveal.tools.fit.cli import fit
 from foveal.tools.info import info
 from foveal.tools.preview.cli import preview
-from foveal.tools.scoring.cli import score
-from foveal.tools.selection.cli import select
+from foveal.tools.score.cli import score
+from foveal.tools.select.cli import select
 from foveal.tools.stars.cli import stars
 from foveal.train.builtin import COMBINED
 from foveal.train.options import COUNT, protocol_options, schedule_options, seed_list

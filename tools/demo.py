@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.pipeline.report import show_summary
 from foveal.runtime.files import write_if_changed

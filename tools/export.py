@@ -22,10 +22,10 @@ from foveal.runtime.files import write_if_changed
 from foveal.runtime.outputs import check_may_write
 from foveal.runtime.terminal import say
 from foveal.runtime.weights import weights_file
-from foveal.tools.scoring.heads import load_heads
-from foveal.tools.scoring.scorer import Scorer
+from foveal.tools.scorer.heads import load_heads
+from foveal.tools.scorer.scorer import Scorer
 from foveal.train.builtin import DESCRIPTIONS, heads_of, terms_of
-from foveal.train.runs.checkpoint import Checkpoint
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
 
 EXPORTABLE_VIEWS = ("resized", "enhanced")

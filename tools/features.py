@@ -28,7 +28,7 @@ from foveal.train.models.inputs import input_size, views_of
 from foveal.train.settings import Settings
 
 if TYPE_CHECKING:
-    from foveal.pipeline.executors.resources import WorkerResources
+    from foveal.runtime.cluster.resources import WorkerResources
 
 
 def compute_features(shards: Path, settings: Settings, device: str, scheduler: str | None) -> Path:
@@ -46,8 +46,8 @@ def compute_features(shards: Path, settings: Settings, device: str, scheduler: s
         return cache.folder
 
     # Imported here, since Dask is slow to import.
-    from foveal.pipeline.executors.dispatch import run_with_retry
-    from foveal.pipeline.executors.remote import connect, remote_task
+    from foveal.runtime.cluster.dispatch import run_with_retry
+    from foveal.runtime.cluster.remote import connect, remote_task
 
     shards = shards.absolute()
     on_worker = partial(remote_task, device, [shards / MANIFEST_NAME])

@@ -101,7 +101,7 @@ def _training(about: Description) -> Iterator[tuple[str, str]]:
 def _show_results(about: Description, run: Path) -> None:
     """A table of the recorded figures, with what they were measured on."""
     from foveal.runtime.terminal import show, show_table
-    from foveal.train.evaluation.metrics import TITLES
+    from foveal.train.metrics import TITLES
 
     columns: dict[str, dict[str, float | None]] = {}
     for name, part in (about["heads"] or {"": about}).items():

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.runtime.commands import PATH, Commands
 from foveal.runtime.devices import CPU
@@ -17,12 +17,12 @@ from foveal.shards.labels import Floats
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
 from foveal.train.builtin import COMBINED, FOLDER
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.data.feature_cache import with_shared_features
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
 from foveal.train.data.task import AVA_SCALE, Task
 from foveal.train.engine.ridge_head import mean_level
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 

@@ -15,7 +15,7 @@ from skimage import data
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import write_csv, write_if_changed
 from foveal.runtime.threads import core_count, in_batches, map_ahead
-from foveal.tools.scoring.preprocess import expand
+from foveal.tools.scorer.preprocess import expand
 
 VOTES_NAME = "synthetic-votes.csv"
 VOTES_HEADER = ["photo", "split", *(f"vote_{rating}" for rating in range(1, 11))]

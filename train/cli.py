@@ -83,7 +83,7 @@ def run(
 
     store = open_shards(shards)
 
-    from foveal.train.engine import distributed
+    from foveal.train import distributed
     from foveal.train.runs.launch import train
     from foveal.train.runs.launch_series import train_series
     from foveal.train.runs.lookup import load_run

@@ -13,7 +13,7 @@ def with_torchrun(command: Callable[..., None]) -> Callable[..., None]:
     def wrapper(**options: Any) -> None:
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return command(**options)
-        from foveal.train.engine import distributed
+        from foveal.train import distributed
 
         with distributed.process_group(options["device"]):
             return command(**options)

@@ -6,7 +6,7 @@ from foveal.pipeline.datasets.benchmarks import read_ava, read_photonet
 from foveal.pipeline.datasets.dataset import Dataset, Source
 from foveal.pipeline.datasets.folder import read_folder
 from foveal.pipeline.datasets.splits import draw_validation
-from foveal.pipeline.listing import find_photos, list_files
+from foveal.pipeline.photos.listing import find_photos, list_files
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.text import pluralize
 

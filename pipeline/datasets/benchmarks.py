@@ -8,12 +8,12 @@ from foveal.pipeline.datasets.dataset import Dataset, Source
 from foveal.pipeline.datasets.rows import MEAN, LabelRows
 from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL, draw_validation
 from foveal.pipeline.datasets.table import LabelTable, read_tables
-from foveal.pipeline.listing import Listing, find_file, find_labels, photos_by_stem
+from foveal.pipeline.photos.listing import Listing, find_file, find_labels, photos_by_stem
 from foveal.runtime.datasets import AVA_RATINGS, PHOTONET_PROPORTIONS
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_matching import numeric_ids
 from foveal.runtime.storage import Location, storage
-from foveal.runtime.table_formats import read_text
+from foveal.runtime.tables.formats import read_text
+from foveal.runtime.tables.photo_matching import numeric_ids
 from foveal.runtime.text import summarize_names
 from foveal.shards.labels import Scale
 

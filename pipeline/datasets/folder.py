@@ -10,11 +10,11 @@ from foveal.pipeline.datasets.pairs import refuse_pairs
 from foveal.pipeline.datasets.ratings import find_layout, read_ratings
 from foveal.pipeline.datasets.rows import OUTSIDE, LabelRows
 from foveal.pipeline.datasets.table import LabelTable, read_tables
-from foveal.pipeline.listing import Listing
+from foveal.pipeline.photos.listing import Listing
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_matching import clean_path, loose_matches, photo_id
 from foveal.runtime.storage import Location, storage
-from foveal.runtime.table import NotLabels
+from foveal.runtime.tables.photo_matching import clean_path, loose_matches, photo_id
+from foveal.runtime.tables.table import NotLabels
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Labels, Scale, Skip
 from foveal.shards.splits import hash_splits

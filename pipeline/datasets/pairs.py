@@ -3,11 +3,11 @@
 import posixpath
 
 from foveal.pipeline.datasets.table import LabelTable
-from foveal.runtime.cells import PHOTO_HEADING, is_number
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_matching import clean_path
 from foveal.runtime.photo_names import is_photo
-from foveal.runtime.table_formats import SAMPLE_ROWS
+from foveal.runtime.tables.cells import PHOTO_HEADING, is_number
+from foveal.runtime.tables.formats import SAMPLE_ROWS
+from foveal.runtime.tables.photo_matching import clean_path
 
 SIDE = "(a|b|left|right|first|second|loser|opponent)"
 MARK = f"({SIDE}|[012]|winner|chosen|rejected|preferred|better|worse|other)"

@@ -10,8 +10,8 @@ import numpy as np
 
 from foveal.pipeline.datasets.rows import MEAN, LabelRows, differs, is_mean
 from foveal.pipeline.datasets.table import LabelTable
-from foveal.runtime.cells import BLANKS, NUMBERED, is_number, plain, split_unit
 from foveal.runtime.errors import FovealError, check_choice
+from foveal.runtime.tables.cells import BLANKS, NUMBERED, is_number, plain, split_unit
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Floats, Scale
 

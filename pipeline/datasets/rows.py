@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from foveal.pipeline.datasets.dataset import Dataset
 from foveal.pipeline.datasets.splits import given_splits
 from foveal.pipeline.datasets.table import LabelTable
-from foveal.runtime.cells import BLANKS, is_number
 from foveal.runtime.errors import FovealError
+from foveal.runtime.tables.cells import BLANKS, is_number
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Floats, Labels, Rows, Scale, Skip
 from foveal.shards.splits import SPLITS, Proportions, hash_splits

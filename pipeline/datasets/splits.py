@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from foveal.pipeline.datasets.dataset import Dataset
 from foveal.pipeline.datasets.table import LabelTable
-from foveal.runtime.cells import plain, to_number
 from foveal.runtime.errors import FovealError
+from foveal.runtime.tables.cells import plain, to_number
 from foveal.shards.splits import hash_splits
 
 WORDS = dict.fromkeys(("train", "training", "trn"), "train")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Source
-from foveal.pipeline.datasets.stars import THREADS, Kind, RatingReader, Tally
+from foveal.pipeline.metadata.stars import THREADS, Kind, RatingReader, Tally
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, on_disk
 from foveal.runtime.terminal import say

@@ -9,7 +9,7 @@ import numpy as np
 from foveal.pipeline.datasets.dataset import Source
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location
-from foveal.runtime.table import NotLabels, Table, read_table
+from foveal.runtime.tables.table import NotLabels, Table, read_table
 from foveal.runtime.text import summarize_names
 
 OUTPUT_HEADINGS = (

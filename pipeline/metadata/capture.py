@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 
 from PIL.ExifTags import Base as Tag
 
-from foveal.pipeline.decoding.tiff_tags import TIFF_STARTS, first_directory
+from foveal.pipeline.photos.decoding.tiff_tags import TIFF_STARTS, first_directory
 from foveal.runtime.storage import Url
-from foveal.shards.shots import Capture
+from foveal.shards.copies.shots import Capture
 
 SEARCHED_BYTES = 2**17
 CAMERA_TAGS = (Tag.Make, Tag.Model, Tag.BodySerialNumber)

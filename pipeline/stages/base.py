@@ -20,7 +20,7 @@ from foveal.shards.recipe import PHOTO, ViewSpec
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from foveal.pipeline.batch import Batch
+    from foveal.pipeline.stages.batch import Batch
 
 DEFAULT_SIZE, MIN_SIZE, MAX_SIZE = 224, 64, 1024
 # Squares of the stage's `side`.

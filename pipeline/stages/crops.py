@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from foveal.pipeline.ops.crop_placement import Layout, Point, best_layout, centre_of, place_crops
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import IMAGE, IMAGE_BYTES, SizedStage, require
 from foveal.shards.recipe import ViewSpec
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from foveal.pipeline.batch import Batch
+    from foveal.pipeline.stages.batch import Batch
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from foveal.pipeline.stages.base import Stage, require
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from foveal.pipeline.batch import Batch
+    from foveal.pipeline.stages.batch import Batch
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,15 @@ from typing import BinaryIO, ClassVar
 import numpy as np
 from PIL import Image
 
-from foveal.pipeline.decoding import Rejected, open_image, open_stored, read_header, to_srgb
-from foveal.pipeline.decoding.drafts import DRAFT, is_large, original_size, reduced_size
-from foveal.pipeline.decoding.reasons import NEEDS_RAW, OUT_OF_MEMORY
-from foveal.pipeline.decoding.reduce import reduce_quickly
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photos.decoding import Rejected, open_image, open_stored, read_header, to_srgb
+from foveal.pipeline.photos.decoding.drafts import DRAFT, is_large, original_size, reduced_size
+from foveal.pipeline.photos.decoding.reasons import NEEDS_RAW, OUT_OF_MEMORY
+from foveal.pipeline.photos.decoding.reduce import reduce_quickly
+from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import require
 from foveal.runtime.storage import Location, storage
 from foveal.shards.codec import Member, encode
-from foveal.shards.metadata import strip_metadata
+from foveal.shards.private_metadata import strip_metadata
 from foveal.shards.recipe import DECODE, FULL, INGEST, REDUCED
 
 EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "PNG": "png", "WEBP": "webp"}

@@ -16,8 +16,8 @@ from foveal.shards.recipe import ViewSpec
 if TYPE_CHECKING:
     import torch
 
-    from foveal.pipeline.batch import Batch
     from foveal.pipeline.ops.excitation import InterestMaps
+    from foveal.pipeline.stages.batch import Batch
 
 LAYERS = ("layer1", "layer2", "layer3", "layer4")
 

@@ -12,7 +12,7 @@ from foveal.pipeline.stages.base import SizedStage
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from foveal.pipeline.batch import Batch
+    from foveal.pipeline.stages.batch import Batch
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import MAP, SizedStage, require
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from foveal.pipeline.batch import Batch
+    from foveal.pipeline.stages.batch import Batch
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 import pytest
 
-from foveal.pipeline.executors.resources import WorkerResources
-from foveal.pipeline.executors.worker import build_shard
+from foveal.pipeline.building.worker import build_shard
+from foveal.runtime.cluster.resources import WorkerResources
 
 
 @pytest.fixture
@@ -13,4 +13,4 @@ def without_a_cluster(monkeypatch):
         for job in jobs:
             build_shard(job, WorkerResources("cpu", 1))
 
-    monkeypatch.setattr("foveal.pipeline.executors.local.run_locally", run_here)
+    monkeypatch.setattr("foveal.runtime.cluster.local.run_locally", run_here)

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import webdataset
 
-from foveal.pipeline.build import build_shards, plan_build, run_stage
+from foveal.pipeline.building.build import build_shards, plan_build, run_stage
+from foveal.pipeline.building.sharding import OriginalFiles, plan_shards
+from foveal.pipeline.building.worker import build_shard
 from foveal.pipeline.datasets import Source
-from foveal.pipeline.executors.resources import WorkerResources
-from foveal.pipeline.executors.worker import build_shard
-from foveal.pipeline.sharding import OriginalFiles, plan_shards
+from foveal.runtime.cluster.resources import WorkerResources
 from foveal.runtime.errors import FovealError
 from foveal.runtime.weights import weights_file
 from foveal.shards import open_shards
@@ -159,8 +159,8 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
     def test_a_worker_with_a_gpus_code_and_threads_builds_the_same_views(
         self, source, store, tmp_path, monkeypatch
     ):
-        monkeypatch.setattr("foveal.pipeline.batch.prefers_canvas", lambda _: True)
-        monkeypatch.setattr("foveal.pipeline.executors.worker.batch_size_for", lambda *_: 3)
+        monkeypatch.setattr("foveal.pipeline.stages.batch.prefers_canvas", lambda _: True)
+        monkeypatch.setattr("foveal.pipeline.building.worker.batch_size_for", lambda *_: 3)
         views = ["padded", "crop2", "spectral"]
         build = plan_build(source, tmp_path, views, {}, None)
         build.store.save(build.labels)

@@ -11,7 +11,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
-from foveal.pipeline.decoding import BROKEN, Rejected
+from foveal.pipeline.photos.decoding import BROKEN, Rejected
 from foveal.pipeline.stages.ingest import Ingest
 from tests.samples import gap, picture
 
@@ -165,7 +165,7 @@ def settings():
 Image.init()  # Pillow registers its own formats as they are first needed.
 before = settings()
 from foveal.pipeline.stages.ingest import Ingest, Rejected
-from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
+from foveal.tools.scorer.decoder_pool import DecoderPool, Decoding
 
 pool = DecoderPool()
 

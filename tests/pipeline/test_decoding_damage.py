@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from foveal.pipeline.decoding import BROKEN, Rejected, is_worth_retrying, readers
+from foveal.pipeline.photos.decoding import BROKEN, Rejected, is_worth_retrying, readers
 from foveal.pipeline.stages.ingest import Ingest
 from tests.pipeline.test_decoding import pixels, saved
 from tests.samples import picture

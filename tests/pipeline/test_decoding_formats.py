@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from foveal.pipeline.decoding import Rejected, is_worth_retrying
+from foveal.pipeline.photos.decoding import Rejected, is_worth_retrying
 from foveal.pipeline.stages.ingest import Ingest
 from tests.pipeline.test_decoding import CLEAN, GREY, pixels, saved, with_orientation
 from tests.samples import gap, picture

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 from PIL import Image
 from zlib_ng import zlib_ng
 
-from foveal.pipeline.encoding import encode_views
+from foveal.pipeline.building.encoding import encode_views
 from foveal.pipeline.ops.deflate import deflate
 from foveal.shards.codec import decode
 from tests.samples import DEVICES, picture

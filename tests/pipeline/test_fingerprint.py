@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from PIL import Image, ImageCms
 
-from foveal.pipeline.decoding.fingerprint import fingerprint
+from foveal.pipeline.photos.decoding.fingerprint import fingerprint
 from foveal.pipeline.stages.ingest import Ingest
 from tests.pipeline.test_decoding_formats import SENSOR, dng
 from tests.scenery import landscape

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.runtime.errors import FovealError
-from foveal.shards.pack import pack
-from foveal.tools.scoring.groups import find_groups
-from foveal.tools.scoring.score import Score
-from foveal.tools.scoring.thumbnails import signature_and_thumbnail
+from foveal.shards.packs.pack import pack
+from foveal.tools.score_files.groups import find_groups
+from foveal.tools.score_files.likeness import signature_and_thumbnail
+from foveal.tools.score_files.row import Score
 from tests.samples import contents
 from tests.scenery import landscape
 from tests.tools.test_groups import exif

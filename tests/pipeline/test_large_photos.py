@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
-from foveal.pipeline.decoding import BROKEN, Rejected, open_image
-from foveal.pipeline.decoding.resample import resample
+from foveal.pipeline.photos.decoding import BROKEN, Rejected, open_image
+from foveal.pipeline.photos.decoding.resample import resample
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
 from foveal.train.builtin import NAMES, load_builtin
-from foveal.train.runs.recipe_check import check_init, check_recipe
+from foveal.train.checkpoints.recipe_check import check_init, check_recipe
 from tests.pipeline.test_decoding import saved, with_orientation
 from tests.pipeline.test_decoding_formats import dng
 from tests.samples import gap, picture

@@ -3,7 +3,13 @@ import io
 import pytest
 from PIL import Image
 
-from foveal.pipeline.listing import find_photos, list_files, list_objects, photos_by_stem, walk
+from foveal.pipeline.photos.listing import (
+    find_photos,
+    list_files,
+    list_objects,
+    photos_by_stem,
+    walk,
+)
 
 
 def saved(form):

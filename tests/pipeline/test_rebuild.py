@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
-from foveal.pipeline.executors import local
+from foveal.runtime.cluster import local
 from foveal.runtime.errors import FovealError
 from foveal.shards.status import status_of
 from tests.samples import contents, run

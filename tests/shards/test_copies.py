@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance, ImageOps
 
-from foveal.shards import copies
-from foveal.shards.copies import find_copies
-from foveal.shards.shots import FACTS, facts_of, group_photos
-from foveal.shards.signatures import from_bytes, signature
+from foveal.shards.copies import search as copies
+from foveal.shards.copies.search import find_copies
+from foveal.shards.copies.shots import FACTS, facts_of, group_photos
+from foveal.shards.copies.signatures import from_bytes, signature
 from tests.scenery import landscape, versions
 
 

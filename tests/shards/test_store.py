@@ -16,11 +16,11 @@ from hypothesis.extra.numpy import arrays
 from foveal.runtime.errors import FovealError
 from foveal.shards import Store, open_shards
 from foveal.shards.codec import Member, decode, encode, tar_key
+from foveal.shards.copies.signatures import FLAT_SIGNATURE
 from foveal.shards.labels import Labels, Scale
 from foveal.shards.manifest import Manifest, ShardPlan
 from foveal.shards.recipe import FILE, Recipe, StageSpec, ViewSpec
 from foveal.shards.shard import State
-from foveal.shards.signatures import FLAT_SIGNATURE
 from foveal.shards.splits import hash_splits
 from foveal.shards.verify import verify
 

@@ -1,4 +1,4 @@
-from foveal.pipeline.listing import find_photos
+from foveal.pipeline.photos.listing import find_photos
 from foveal.runtime.storage import locate
 from tests.samples import picture
 

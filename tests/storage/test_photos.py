@@ -5,7 +5,7 @@ import socket
 import openpyxl
 import pytest
 
-from foveal.pipeline.build import plan_build
+from foveal.pipeline.building.build import plan_build
 from foveal.pipeline.datasets import Source, read_dataset
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError

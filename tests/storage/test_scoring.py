@@ -3,12 +3,12 @@ import shutil
 import pytest
 
 from foveal.runtime.errors import FovealError
-from foveal.tools.containers import read_samples
-from foveal.tools.containers.streams import version_of
-from foveal.tools.scoring.sources import Inputs
-from foveal.tools.selection.choice import Rule
-from foveal.tools.selection.command import select_best
-from tests.tools.containers.files import img2dataset, jpeg, write_parquet
+from foveal.shards.containers import read_samples
+from foveal.shards.containers.streams import version_of
+from foveal.tools.score.inputs import Inputs
+from foveal.tools.select.choice import Rule
+from foveal.tools.select.command import select_best
+from tests.shards.containers.files import img2dataset, jpeg, write_parquet
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from foveal.pipeline.cli import main as pipeline
-from foveal.pipeline.listing import list_objects, walk
+from foveal.pipeline.photos.listing import list_objects, walk
 from foveal.runtime.storage import Url, locate
 from foveal.train.cli import main as train
 

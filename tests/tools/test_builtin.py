@@ -14,16 +14,16 @@ from click.testing import CliRunner
 from PIL import Image
 from skimage import data
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.runtime.errors import FovealError
 from foveal.tools import Score, Scorer, cli
 from foveal.tools.remake_builtin import remake
-from foveal.tools.scoring.arguments import load_model, split_arguments
-from foveal.tools.scoring.formats import Columns, write_scores
+from foveal.tools.score.arguments import load_model, split_arguments
+from foveal.tools.score_files.writer import Columns, write_scores
 from foveal.train import cli as train_cli
 from foveal.train.builtin import FOLDER, NAMES, load_builtin, terms_of
-from foveal.train.runs.checkpoint import Checkpoint
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
 from tests.degradations import darken, defocus, shake
 from tests.samples import picture, rated_folder, run

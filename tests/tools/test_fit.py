@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.runtime.files import lock_folder
 from foveal.runtime.weights import WeightsUnavailable
 from foveal.tools.cli import main
-from foveal.tools.scoring.preprocess import expand
+from foveal.tools.scorer.preprocess import expand
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.cli import main as train_main
 from foveal.train.models.base import Model
-from foveal.train.runs.checkpoint import Checkpoint
 from tests.samples import contents, picture
 from tests.scenery import landscape
 

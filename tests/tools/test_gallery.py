@@ -17,9 +17,9 @@ from PIL import ExifTags, Image
 from foveal.tools import cli
 from foveal.tools.preview import gallery
 from foveal.tools.preview.ranking import Ranking
-from foveal.tools.scoring.score import Score
+from foveal.tools.score_files.row import Score
 from tests.samples import picture
-from tests.tools.containers.files import write_tar
+from tests.shards.containers.files import write_tar
 
 
 def preview(*words, ok=True):

@@ -9,9 +9,9 @@ from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
 from foveal.pipeline.metadata.capture import read_capture
-from foveal.tools.scoring.groups import find_groups
-from foveal.tools.scoring.score import Score
-from foveal.tools.scoring.thumbnails import signature_and_thumbnail
+from foveal.tools.score_files.groups import find_groups
+from foveal.tools.score_files.likeness import signature_and_thumbnail
+from foveal.tools.score_files.row import Score
 from tests.samples import scenes
 from tests.scenery import landscape
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from foveal.shards.recipe import CLASS
 from foveal.tools import cli
 from foveal.train.builtin import load_builtin, terms_of
-from foveal.train.runs.checkpoint import Checkpoint
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.runs.directory import read_summary
 
 

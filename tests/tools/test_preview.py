@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from foveal.shards.labels import Scale
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.evaluation.predictions import predict
 from foveal.train.evaluation.statistics import evaluate
-from foveal.train.runs.checkpoint import Checkpoint
 from tests.samples import picture
 from tests.tools.test_gallery import preview
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from foveal.runtime.errors import FovealError
-from foveal.tools.scoring.formats import Columns, write_scores
-from foveal.tools.scoring.score import Score
-from foveal.tools.scoring.score_file import ScoredFiles, read_scores
-from tests.tools.containers.files import write_parquet, write_tar
+from foveal.tools.score_files.reader import ScoredFiles, read_scores
+from foveal.tools.score_files.row import Score
+from foveal.tools.score_files.writer import Columns, write_scores
+from tests.shards.containers.files import write_parquet, write_tar
 
 NAMES = ["a.jpg", "=1+1.jpg", "-b, 'c'.jpg", " é\nf.jpg", "caf\udce9.jpg", "a_x1024_.jpg", "007"]
 NAMES += ["'=1+1.jpg", "''-a.jpg", "'a.jpg"]

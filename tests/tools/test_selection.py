@@ -10,11 +10,11 @@ import webdataset
 from click.testing import CliRunner
 from pyarrow.parquet import read_table
 
+from foveal.shards.containers import read_samples
 from foveal.tools.cli import main
-from foveal.tools.containers import read_samples
-from foveal.tools.selection import writers
+from foveal.tools.select import writers
 from tests.samples import run
-from tests.tools.containers.files import img2dataset, jpeg, write_parquet, write_tar
+from tests.shards.containers.files import img2dataset, jpeg, write_parquet, write_tar
 
 
 @pytest.fixture(autouse=True)

@@ -10,10 +10,10 @@ import webdataset
 from PIL import Image
 from pyarrow.parquet import read_schema, read_table, write_table, write_to_dataset
 
-from foveal.pipeline.decoding.fingerprint import fingerprint
-from foveal.tools.containers import tar
+from foveal.pipeline.photos.decoding.fingerprint import fingerprint
+from foveal.shards.containers import tar
 from tests.samples import picture
-from tests.tools.containers.files import jpeg, write_parquet, write_tar
+from tests.shards.containers.files import jpeg, write_parquet, write_tar
 from tests.tools.test_selection import (
     in_own_folder,  # noqa: F401
     make,

@@ -14,9 +14,9 @@ from lxml import etree
 from PIL import Image, PngImagePlugin
 
 from foveal.pipeline.datasets import Source, read_dataset
-from foveal.pipeline.datasets.stars import Kind, RatingReader
-from foveal.pipeline.datasets.xmp import NAMESPACES, Xmp
-from foveal.pipeline.decoding.fingerprint import fingerprint
+from foveal.pipeline.metadata.stars import Kind, RatingReader
+from foveal.pipeline.metadata.xmp import NAMESPACES, Xmp
+from foveal.pipeline.photos.decoding.fingerprint import fingerprint
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
 from foveal.tools.cli import main

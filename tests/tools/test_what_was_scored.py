@@ -12,12 +12,12 @@ from PIL import Image, ImageDraw, ImageFilter
 from PIL.ExifTags import IFD, Base
 
 from foveal.tools.cli import main
-from foveal.tools.scoring.score_file import read_scores
+from foveal.tools.score_files.reader import read_scores
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 from tests.samples import picture
 from tests.scenery import landscape
-from tests.tools.containers.files import jpeg, write_parquet, write_tar
+from tests.shards.containers.files import jpeg, write_parquet, write_tar
 from tests.train import toy
 
 REJECTED = """<x:xmpmeta xmlns:x="adobe:ns:meta/">

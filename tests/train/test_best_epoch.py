@@ -1,8 +1,8 @@
 import pytest
 
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.engine import trainer
 from foveal.train.evaluation.predictions import predict
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 

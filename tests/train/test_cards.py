@@ -9,12 +9,12 @@ from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate
 from foveal.runtime.weights import PINS
+from foveal.train.checkpoints.card import Card
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.state import TrainState
 from foveal.train.models.dinov2 import Dinov2
-from foveal.train.runs.card import Card
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan, inherit_architecture
-from foveal.train.runs.state import TrainState
 from foveal.train.settings import Settings
 
 pytestmark = pytest.mark.slow

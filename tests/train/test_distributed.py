@@ -16,14 +16,14 @@ import numpy as np
 import pytest
 import torch
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import lock_folder
 from foveal.shards import open_shards
-from foveal.train.engine import distributed
+from foveal.train import distributed
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.evaluation.predictions import predict
 from foveal.train.evaluation.statistics import evaluate
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings, option_name

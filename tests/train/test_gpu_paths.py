@@ -12,6 +12,8 @@ from torch.nn import functional
 
 from foveal.runtime.devices import BACKENDS, CPU, runs_triton
 from foveal.runtime.errors import FovealError
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.state import TrainState
 from foveal.train.data import loader as loading
 from foveal.train.data.loader import Loader
 from foveal.train.data.sampler import sample_epoch
@@ -24,9 +26,7 @@ from foveal.train.models import (
     vgg_alexnet,
 )
 from foveal.train.models.inputs import views_of
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
-from foveal.train.runs.state import TrainState
 from foveal.train.settings import Settings
 from tests.samples import DEVICES, GPU, gap, needs_gpu, run_in_tritons_interpreter
 from tests.train.toy import Toy

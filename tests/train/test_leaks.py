@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.runtime.errors import FovealError
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.evaluation.predictions import predict
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan, inherit_architecture
 from foveal.train.settings import Settings

@@ -12,6 +12,7 @@ from click.testing import CliRunner
 
 from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.cli import main
 from foveal.train.data.augmentation import ORIGINAL, Variant, variants_for
 from foveal.train.data.feature_cache import CachedFeatureLoader
@@ -22,7 +23,6 @@ from foveal.train.engine.train_step import TrainStep
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import get_model
 from foveal.train.models.siglip import Siglip
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.logger import Logger
 from foveal.train.runs.plan import RunPlan

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from foveal.shards.labels import Labels, Scale
+from foveal.train import metrics
 from foveal.train.data.task import Task
 from foveal.train.engine import losses
-from foveal.train.evaluation import metrics
-from foveal.train.evaluation.metrics import PhotoResults, bootstrap, constant_baseline
+from foveal.train.metrics import PhotoResults, bootstrap, constant_baseline
 
 SCALE = Scale("votes", (1.0, 2.0, 3.0))
 TASK = Task(SCALE, is_classifier=False, label_rule="mean", threshold=2)

@@ -6,11 +6,11 @@ from safetensors import safe_open
 from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.runtime.weights import weights_file
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.evaluation.predictions import predict
 from foveal.train.evaluation.statistics import evaluate
 from foveal.train.models import MODELS, get_model, model_class
 from foveal.train.models.inputs import model_input
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.settings import Settings
 
 IMAGES = torch.randint(

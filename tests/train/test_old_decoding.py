@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.runtime.errors import FovealError
-from foveal.shards.signatures import FLAT_SIGNATURE
-from foveal.train.runs.checkpoint import Checkpoint
+from foveal.shards.copies.signatures import FLAT_SIGNATURE
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings

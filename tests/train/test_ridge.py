@@ -4,7 +4,7 @@ import pytest
 from foveal.train.engine import ridge
 from foveal.train.engine.ridge import fit_ridge
 from foveal.train.engine.ridge_head import calibrate
-from foveal.train.evaluation.metrics import srcc
+from foveal.train.metrics import srcc
 
 WIDTHS = [20, 40]
 TRUTH = np.random.default_rng(0).normal(size=60) / 60**0.5

@@ -11,14 +11,14 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from foveal.pipeline.build import build_shards, run_stage
+from foveal.pipeline.building.build import build_shards, run_stage
 from foveal.runtime.errors import FovealError
 from foveal.shards.reader import Reader
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.state import TrainState
 from foveal.train.evaluation.predictions import predict
 from foveal.train.evaluation.statistics import evaluate
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
-from foveal.train.runs.state import TrainState
 from foveal.train.settings import Settings
 from tests.samples import SPLITS, contents, kill, rated_folder, run, started, wait_until
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models.base import Model
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan, inherit_architecture
 from foveal.train.settings import Settings

@@ -26,7 +26,7 @@ from torchvision.transforms.v2 import RandomCrop
 from torchvision.transforms.v2 import functional as transforms
 
 from foveal.pipeline.ops.adaptive_filter import adaptive_filter
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.crops import RandomCrops
 from foveal.runtime.devices import backend_of, find_devices
 from foveal.runtime.terminal import progress

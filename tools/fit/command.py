@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
+from foveal.pipeline.building.planning import plan_build
 from foveal.pipeline.datasets import Source
 from foveal.pipeline.datasets.folder import PROTOCOL
-from foveal.pipeline.planning import plan_build
 from foveal.pipeline.report import show_summary
 from foveal.runtime.devices import CPU, find_devices, prepare
 from foveal.runtime.errors import FovealError
@@ -30,12 +30,13 @@ from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 from foveal.tools.fit.reference import reference_scores
 from foveal.tools.fit.verdict import NO_START, Report, judge
 from foveal.train.builtin import COMBINED, NAMES, load_builtin
+from foveal.train.checkpoints.checkpoint import BEST, LAST, Checkpoint
+from foveal.train.checkpoints.recipe_check import with_decoding_of
 from foveal.train.data.feature_cache import CachedFeatureLoader, shared_folder
 from foveal.train.data.leaks import copies_of_trained
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
 from foveal.train.models.base import Model
-from foveal.train.runs.checkpoint import BEST, LAST, Checkpoint
 from foveal.train.runs.directory import (
     FIT_REPORT,
     REPLACEMENT,
@@ -45,7 +46,6 @@ from foveal.train.runs.directory import (
 )
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import inherit_architecture
-from foveal.train.runs.recipe_check import with_decoding_of
 from foveal.train.settings import Settings
 
 STORE = "shards"

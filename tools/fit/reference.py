@@ -8,19 +8,19 @@ from typing import cast
 import numpy as np
 import torch
 
-from foveal.runtime.photo_matching import photo_id
 from foveal.runtime.storage import Location, on_disk
+from foveal.runtime.tables.photo_matching import photo_id
 from foveal.runtime.terminal import progress, say
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.codec import Array
 from foveal.shards.labels import Labels
 from foveal.shards.reader import Reader
 from foveal.shards.recipe import digest
-from foveal.tools.scoring.preprocess import Preprocessor, expand
+from foveal.tools.scorer.preprocess import Preprocessor, expand
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.data.feature_cache import CachedFeatureLoader, FeatureCache
 from foveal.train.data.loader import Loader
 from foveal.train.models.base import Model
-from foveal.train.runs.checkpoint import Checkpoint
 
 MIN_REFERENCE, FULL_REFERENCE = 30, 200
 UNRATED = "unrated"

@@ -10,8 +10,8 @@ from foveal.runtime.text import pluralize
 from foveal.shards.labels import Floats, Labels, Rows
 from foveal.train.builtin import COMBINED, NAMES
 from foveal.train.data.task import Mask, Task
-from foveal.train.evaluation.metrics import TITLES, Metrics, bootstrap, srcc
 from foveal.train.evaluation.statistics import MIN_GROUPS_TO_COMPARE
+from foveal.train.metrics import TITLES, Metrics, bootstrap, srcc
 
 Report = dict[str, Any]
 

@@ -63,7 +63,7 @@ def preview(
         page = preview_scores(paths[0], thumbnails, image_column, allow_changed)
     else:
         from foveal.tools.preview.command import preview_photos, preview_store, score_and_preview
-        from foveal.tools.scoring.preprocess import expand
+        from foveal.tools.scorer.preprocess import expand
 
         check_may_write(out, overwrite, chain(filter(None, (run, shards)), expand(paths)))
         if shards:

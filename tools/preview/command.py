@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from foveal.pipeline.store_stages import configure_stages
+from foveal.pipeline.building.store_stages import configure_stages
 from foveal.runtime import plugins
 from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError
@@ -16,14 +16,14 @@ from foveal.tools.preview.evaluation import Evaluation
 from foveal.tools.preview.gallery import make_gallery, shortened
 from foveal.tools.preview.page import Page
 from foveal.tools.preview.tiles import PhotoViews, read_photo_views
-from foveal.tools.scoring.formats import DIGITS
-from foveal.tools.scoring.groups import find_groups
-from foveal.tools.scoring.preprocess import Preprocessor, expand
-from foveal.tools.scoring.score import Score
-from foveal.tools.scoring.scorer import Scorer
+from foveal.tools.score_files.groups import find_groups
+from foveal.tools.score_files.row import Score
+from foveal.tools.score_files.writer import DIGITS
+from foveal.tools.scorer.preprocess import Preprocessor, expand
+from foveal.tools.scorer.scorer import Scorer
+from foveal.train.checkpoints.card import Card
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import model_class
-from foveal.train.runs.card import Card
 from foveal.train.runs.lookup import load_run
 
 SCORES_FILE = Path("scores.csv")

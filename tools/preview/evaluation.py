@@ -7,14 +7,14 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photos.photo import Photo
 from foveal.shards.labels import Floats, Rows
 from foveal.shards.store import Store
 from foveal.tools.preview.tiles import read_photo_views
 from foveal.train.data.task import Task
-from foveal.train.evaluation.metrics import TITLES
 from foveal.train.evaluation.predictions import Predictions
 from foveal.train.evaluation.statistics import evaluate
+from foveal.train.metrics import TITLES
 
 EXAMPLES = 6
 MAX_POINTS = 2000

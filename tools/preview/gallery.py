@@ -12,9 +12,9 @@ from foveal.runtime.terminal import say
 from foveal.runtime.text import command, pluralize
 from foveal.tools.preview.ranking import Band, Ranking
 from foveal.tools.preview.thumbnails import Thumbnail, make_thumbnails
-from foveal.tools.scoring.changes import Changes, check_agree
-from foveal.tools.scoring.keepers import Exclusions
-from foveal.tools.scoring.score import Score
+from foveal.tools.score_files.changes import Changes, check_agree
+from foveal.tools.score_files.keepers import Exclusions
+from foveal.tools.score_files.row import Score
 
 # A tar can only be read from its start, so thumbnails come from this many samples' containers.
 MAX_SAMPLES_TO_READ = 20_000

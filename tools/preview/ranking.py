@@ -8,8 +8,8 @@ from decimal import Decimal
 from itertools import chain, count, zip_longest
 from math import floor
 
-from foveal.tools.scoring.keepers import Find, Members
-from foveal.tools.scoring.score import Score
+from foveal.tools.score_files.keepers import Find, Members
+from foveal.tools.score_files.row import Score
 
 MIN_THRESHOLDS, MAX_THRESHOLDS = 6, 25
 PHOTOS_PER_THRESHOLD = 6  # With fewer, the gallery would be more lines than photos.

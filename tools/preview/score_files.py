@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from foveal.pipeline.listing import find_photos
+from foveal.pipeline.photos.listing import find_photos
 from foveal.runtime.text import pluralize
 from foveal.tools.preview.gallery import make_gallery, shortened
 from foveal.tools.preview.page import Page
-from foveal.tools.scoring.changes import Changes
-from foveal.tools.scoring.formats import SUFFIXES
-from foveal.tools.scoring.score_file import ScoredFiles, read_scores
+from foveal.tools.score_files.changes import Changes
+from foveal.tools.score_files.reader import ScoredFiles, read_scores
+from foveal.tools.score_files.writer import SUFFIXES
 
 
 def is_score_file(path: Path) -> bool:

@@ -9,22 +9,22 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from foveal.pipeline.decoding import Rejected, read_header
-from foveal.pipeline.decoding.formats import identify
-from foveal.pipeline.decoding.heif import open_heic
-from foveal.pipeline.decoding.reasons import rejecting_damage
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photos.decoding import Rejected, read_header
+from foveal.pipeline.photos.decoding.formats import identify
+from foveal.pipeline.photos.decoding.heif import open_heic
+from foveal.pipeline.photos.decoding.reasons import rejecting_damage
+from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
 from foveal.runtime.terminal import progress, say, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
+from foveal.shards.containers import read_samples
 from foveal.shards.recipe import REDUCED
-from foveal.tools.containers import read_samples
-from foveal.tools.scoring.changes import Changes
-from foveal.tools.scoring.decoder_pool import DecoderPool, Decoding
-from foveal.tools.scoring.score import Score
+from foveal.tools.score_files.changes import Changes
+from foveal.tools.score_files.row import Score
+from foveal.tools.scorer.decoder_pool import DecoderPool, Decoding
 
 SIDE, QUALITY = 256, 75
 SMALLEST_COPY = 160, 160

@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw, ImageFont
 
 from foveal.pipeline.ops.adaptive_filter import spread_interest
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.config import Stages
 from foveal.pipeline.stages.crops import centre_box
 from foveal.shards.codec import Array

@@ -12,8 +12,8 @@ from foveal.tools.reproduce.experiments import Experiments
 from foveal.train.data.task import most_voted
 from foveal.train.evaluation import results
 from foveal.train.evaluation.markup import figure, markdown_table
-from foveal.train.evaluation.metrics import TITLES, Metrics
 from foveal.train.evaluation.statistics import estimate, metrics_of
+from foveal.train.metrics import TITLES, Metrics
 from foveal.train.models import get_model
 from foveal.train.settings import Settings
 

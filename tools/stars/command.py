@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from foveal.pipeline.datasets.stars import (
+from foveal.pipeline.metadata.stars import (
     CERTAIN,
     THREADS,
     UNRATED,
@@ -18,14 +18,14 @@ from foveal.pipeline.datasets.stars import (
     RatingReader,
     Tally,
 )
-from foveal.pipeline.listing import LIBRARY, find_photos, program_folder
+from foveal.pipeline.photos.listing import LIBRARY, find_photos, program_folder
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress, say, show, show_table, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import map_ahead
-from foveal.tools.scoring.changes import Changes, disagree
-from foveal.tools.scoring.score import Score
-from foveal.tools.scoring.score_file import ScoredFiles, read_scores
+from foveal.tools.score_files.changes import Changes, disagree
+from foveal.tools.score_files.reader import ScoredFiles, read_scores
+from foveal.tools.score_files.row import Score
 from foveal.tools.stars import darktable
 from foveal.tools.stars.sidecars import check_writable, plan_claim, plan_sidecars, write_sidecar
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from foveal.pipeline.datasets import stars as tags
-from foveal.pipeline.datasets.stars import Metadata
+from foveal.pipeline.metadata import stars as tags
+from foveal.pipeline.metadata.stars import Metadata
 from foveal.runtime.errors import FovealError
 
 QUERY = """

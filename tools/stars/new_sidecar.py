@@ -4,10 +4,10 @@ import re
 
 from PIL.ExifTags import Base as Tag
 
-from foveal.pipeline.datasets import stars as tags
-from foveal.pipeline.datasets.embedded import Embedded
-from foveal.pipeline.datasets.stars import Metadata
-from foveal.pipeline.datasets.xmp import Xmp
+from foveal.pipeline.metadata import stars as tags
+from foveal.pipeline.metadata.embedded import Embedded
+from foveal.pipeline.metadata.stars import Metadata
+from foveal.pipeline.metadata.xmp import Xmp
 
 # An exported photo's edits would be applied again, and a copy of the rest could go out of date.
 NOT_COPIED = (

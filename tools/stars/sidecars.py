@@ -6,9 +6,9 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from foveal.pipeline.datasets import stars as tags
-from foveal.pipeline.datasets.stars import CERTAIN, UNRATED, Kind, Metadata
-from foveal.pipeline.datasets.xmp import Xmp
+from foveal.pipeline.metadata import stars as tags
+from foveal.pipeline.metadata.stars import CERTAIN, UNRATED, Kind, Metadata
+from foveal.pipeline.metadata.xmp import Xmp
 from foveal.runtime.files import atomic_write
 from foveal.tools.stars.new_sidecar import new_sidecar
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from foveal.runtime.errors import check_choice
 
 if TYPE_CHECKING:
-    from foveal.train.runs.checkpoint import Checkpoint
+    from foveal.train.checkpoints.checkpoint import Checkpoint
 
 FOLDER = Path(__file__).parent
 COMBINED = "builtin"
@@ -34,7 +34,9 @@ def terms_of(name: str) -> str:
 
 def load_builtin(name: str) -> Checkpoint:
     """Open "beauty", "quality", or "builtin", which combines them."""
-    from foveal.train.runs.checkpoint import Checkpoint  # Here, so that --help imports no torch.
+    from foveal.train.checkpoints.checkpoint import (
+        Checkpoint,  # Here, so that --help imports no torch.
+    )
 
     check_choice("built-in model", name, NAMES)
     checkpoint = replace(Checkpoint.load(FOLDER / f"{name}.pt"), builtin=name)

@@ -26,10 +26,10 @@ from foveal.shards.cache import cache_folder
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import CLASS, digest
 from foveal.shards.store import Store
+from foveal.train import distributed
 from foveal.train.data.augmentation import ORIGINAL, Variant
 from foveal.train.data.loader import FeatureArray, Loader
 from foveal.train.data.sampler import BatchPlan
-from foveal.train.engine import distributed
 from foveal.train.models.base import Features, Model
 from foveal.train.models.inputs import views_of
 

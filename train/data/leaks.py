@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from foveal.shards.copies import find_copies
+from foveal.shards.copies.search import find_copies
+from foveal.shards.copies.signatures import FLAT_SIGNATURE, from_bytes
+from foveal.shards.copies.twins import HELD_OUT, describe_copy, in_same_group, training_twins
 from foveal.shards.labels import Rows
-from foveal.shards.signatures import FLAT_SIGNATURE, from_bytes
-from foveal.shards.twins import HELD_OUT, describe_copy, in_same_group, training_twins
 from foveal.train.data.run_data import RunData
 
 Leaks = dict[int, str]  # For each row, a description that names the photo and its copy.

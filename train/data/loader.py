@@ -19,9 +19,9 @@ from foveal.runtime.threads import core_count, map_ahead
 from foveal.runtime.transfers import fetch, stacked
 from foveal.shards.labels import Floats, Rows
 from foveal.shards.reader import Reader
+from foveal.train import distributed
 from foveal.train.data.augmentation import ORIGINAL, Variant
 from foveal.train.data.sampler import BatchPlan, split_rows
-from foveal.train.engine import distributed
 from foveal.train.models.base import Features, Model
 from foveal.train.models.inputs import model_input
 

@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from foveal.runtime.errors import FovealError
+from foveal.shards.copies.signatures import Signatures
 from foveal.shards.labels import Labels, Rows
 from foveal.shards.reader import Reader
-from foveal.shards.signatures import Signatures
 from foveal.shards.store import Store
 from foveal.train.data.protocols import LEFT_OUT, apply_protocol
 from foveal.train.data.task import Task

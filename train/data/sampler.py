@@ -7,8 +7,8 @@ import numpy as np
 
 from foveal.shards.labels import Rows
 from foveal.shards.reader import Reader
+from foveal.train import distributed
 from foveal.train.data.augmentation import ORIGINAL, Variant
-from foveal.train.engine import distributed
 from foveal.train.models.base import Columns
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from foveal.runtime.devices import backend_of, gpu_memory
-from foveal.train.engine import distributed
+from foveal.train import distributed
 from foveal.train.engine.cuda_graph import CudaGraphStep
 from foveal.train.engine.losses import LOSSES, Loss
 from foveal.train.engine.phases import PhasePlan

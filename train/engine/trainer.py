@@ -14,21 +14,22 @@ from foveal.runtime.terminal import progress, say, warn
 from foveal.runtime.text import pluralize
 from foveal.runtime.transfers import send
 from foveal.shards.labels import Floats, Rows
+from foveal.train import distributed
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.state import Epoch, TrainState
 from foveal.train.data.augmentation import Variant, variants_for
 from foveal.train.data.feature_cache import cached_features
 from foveal.train.data.leaks import copies_of_trained
 from foveal.train.data.loader import Loader
 from foveal.train.data.sampler import BatchPlan, sample_epoch
-from foveal.train.engine import distributed, losses
+from foveal.train.engine import losses
 from foveal.train.engine.phases import PhasePlan
 from foveal.train.engine.train_step import TrainStep
-from foveal.train.evaluation.metrics import TITLES, Metrics, PhotoResults, constant_baseline
+from foveal.train.metrics import TITLES, Metrics, PhotoResults, constant_baseline
 from foveal.train.models.base import RIDGE
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.logger import Logger
 from foveal.train.runs.plan import MIN_VALIDATION_PHOTOS, RunPlan
 from foveal.train.runs.saver import CheckpointSaver
-from foveal.train.runs.state import Epoch, TrainState
 
 GPU_STEPS_PER_LOG = 20  # Reading a loss makes the host wait for the GPU.
 CALIBRATION_STEPS = 128

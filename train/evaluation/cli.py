@@ -131,8 +131,8 @@ def compare(
     from foveal.shards import open_shards
     from foveal.train.evaluation import report, statistics
     from foveal.train.evaluation.methods import Method, results_of
-    from foveal.train.evaluation.metrics import TITLES
     from foveal.train.evaluation.table import TableOptions
+    from foveal.train.metrics import TITLES
 
     if as_json and form not in (None, "json"):
         raise FovealError(f"--json contradicts --format {form}. Leave one of them out.")

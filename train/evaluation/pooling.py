@@ -10,9 +10,9 @@ import numpy as np
 from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Labels
 from foveal.shards.store import Store
-from foveal.train.evaluation.metrics import PhotoResults
 from foveal.train.evaluation.predictions import Predictions, Predictor
 from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task
+from foveal.train.metrics import PhotoResults
 from foveal.train.runs.series import Series
 
 

@@ -14,6 +14,10 @@ from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Floats, Rows
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
+from foveal.train import distributed
+from foveal.train.checkpoints.card import Card
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.recipe_check import with_decoding_of
 from foveal.train.data.feature_cache import (
     CachedFeatureLoader,
     shared_folder,
@@ -22,15 +26,11 @@ from foveal.train.data.feature_cache import (
 from foveal.train.data.leaks import HELD_OUT, Leaks, copies_of_trained, copies_of_validation
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
-from foveal.train.engine import distributed
-from foveal.train.evaluation.metrics import PhotoResults, warn_of_collapse
 from foveal.train.evaluation.results import NoPhotos, Results, rows_in
+from foveal.train.metrics import PhotoResults, warn_of_collapse
 from foveal.train.models import get_model
 from foveal.train.models.base import Model
-from foveal.train.runs.card import Card
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.lookup import is_unfinished, load_run
-from foveal.train.runs.recipe_check import with_decoding_of
 from foveal.train.settings import Settings
 
 NEARLY_ALL = 0.9

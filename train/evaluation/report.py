@@ -9,9 +9,9 @@ from foveal.runtime.terminal import show, show_table
 from foveal.runtime.text import pluralize
 from foveal.train.evaluation import markup
 from foveal.train.evaluation.markup import figure, number, span
-from foveal.train.evaluation.metrics import TITLES
 from foveal.train.evaluation.results import Results
 from foveal.train.evaluation.statistics import TOO_FEW, WITHIN_NOISE, Report
+from foveal.train.metrics import TITLES
 
 # A comparison shows the first few of these that apply, since all would not fit a page.
 HEADLINE, HEADLINE_COUNT = ("srcc", "lcc", "mae", "accuracy", "balanced_accuracy"), 4

@@ -15,7 +15,7 @@ from foveal.shards.store import Store
 from foveal.train.data.protocols import LEFT_OUT
 from foveal.train.data.run_data import RunData
 from foveal.train.data.task import Mask, Task
-from foveal.train.evaluation.metrics import (
+from foveal.train.metrics import (
     TITLES,
     Metrics,
     PhotoResults,

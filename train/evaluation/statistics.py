@@ -10,7 +10,8 @@ import numpy as np
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Floats
-from foveal.train.evaluation.metrics import (
+from foveal.train.evaluation.results import Results, on_shared_photos
+from foveal.train.metrics import (
     ACCURACIES,
     CORRELATIONS,
     HIGHER_IS_BETTER,
@@ -20,7 +21,6 @@ from foveal.train.evaluation.metrics import (
     intervals_of,
     resamples,
 )
-from foveal.train.evaluation.results import Results, on_shared_photos
 
 MIN_GROUPS_TO_COMPARE = 20
 TOO_FEW, WITHIN_NOISE = "too few photos to say", "within noise"

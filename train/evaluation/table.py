@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.table import Table, read_table
+from foveal.runtime.tables.table import Table, read_table
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Floats, Labels, Rows, Scale
@@ -16,7 +16,6 @@ from foveal.shards.store import Store
 from foveal.train.data.protocols import LEFT_OUT
 from foveal.train.data.run_data import RunData
 from foveal.train.data.task import AVA_SCALE, Task
-from foveal.train.evaluation.metrics import CORRELATIONS, PhotoResults
 from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task, rows_in
 from foveal.train.evaluation.table_columns import (
     EVALUATE_HEADINGS,
@@ -26,6 +25,7 @@ from foveal.train.evaluation.table_columns import (
     read_values,
 )
 from foveal.train.evaluation.table_photos import UNMATCHED, match_photos, photo_columns
+from foveal.train.metrics import CORRELATIONS, PhotoResults
 from foveal.train.settings import Settings
 
 # Bare scores count as on the labels' scale if nearly all lie within its ends, give or take a share

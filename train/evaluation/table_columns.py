@@ -6,10 +6,10 @@ from itertools import islice
 
 import numpy as np
 
-from foveal.runtime.cells import BLANKS, NUMBERED, is_number, plain
 from foveal.runtime.errors import FovealError
-from foveal.runtime.table import Table
-from foveal.runtime.table_formats import SAMPLE_ROWS
+from foveal.runtime.tables.cells import BLANKS, NUMBERED, is_number, plain
+from foveal.runtime.tables.formats import SAMPLE_ROWS
+from foveal.runtime.tables.table import Table
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import summarize_names
 from foveal.shards.labels import Floats

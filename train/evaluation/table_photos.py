@@ -5,11 +5,11 @@ from itertools import combinations
 
 import numpy as np
 
-from foveal.runtime.cells import PHOTO_HEADING
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_matching import clean_path, loose_matches, numeric_ids
 from foveal.runtime.photo_names import is_photo
-from foveal.runtime.table import Table
+from foveal.runtime.tables.cells import PHOTO_HEADING
+from foveal.runtime.tables.photo_matching import clean_path, loose_matches, numeric_ids
+from foveal.runtime.tables.table import Table
 from foveal.runtime.text import summarize_names, unescape_formula
 from foveal.shards.labels import Rows
 from foveal.shards.manifest import Manifest

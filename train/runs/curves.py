@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from foveal.runtime.files import atomic_write
-from foveal.train.evaluation.metrics import TITLES
-from foveal.train.runs.state import Epoch, TrainState
+from foveal.train.checkpoints.state import Epoch, TrainState
+from foveal.train.metrics import TITLES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,11 +8,11 @@ from typing import Any
 from foveal.runtime.errors import FovealError
 from foveal.shards.recipe import CLASS
 from foveal.train.builtin import DESCRIPTIONS, NAMES, heads_of, load_builtin, terms_of
+from foveal.train.checkpoints.checkpoint import BEST, Checkpoint
+from foveal.train.checkpoints.state import Epoch, TrainState
 from foveal.train.models import MODELS
-from foveal.train.runs.checkpoint import BEST, Checkpoint
 from foveal.train.runs.directory import read_summary
 from foveal.train.runs.lookup import load_run
-from foveal.train.runs.state import Epoch, TrainState
 
 Description = dict[str, Any]
 

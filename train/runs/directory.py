@@ -13,9 +13,12 @@ from foveal.runtime.files import LOCK_NAME, inside, write_if_changed
 from foveal.runtime.outputs import check_output_folder
 from foveal.runtime.terminal import say
 from foveal.shards.store import Store
+from foveal.train.checkpoints.card import Card
+from foveal.train.checkpoints.checkpoint import BEST, FORMAT_VERSION, LAST, Checkpoint
+from foveal.train.checkpoints.own_code import advice_on_edit
+from foveal.train.checkpoints.recipe_check import check_recipe
+from foveal.train.checkpoints.state import TrainState
 from foveal.train.models import MODELS
-from foveal.train.runs.card import Card
-from foveal.train.runs.checkpoint import BEST, FORMAT_VERSION, LAST, Checkpoint
 from foveal.train.runs.more_epochs import (
     asks_for_more,
     ends_at_max_steps,
@@ -23,9 +26,6 @@ from foveal.train.runs.more_epochs import (
     last_phase,
     with_epochs_of,
 )
-from foveal.train.runs.own_code import advice_on_edit
-from foveal.train.runs.recipe_check import check_recipe
-from foveal.train.runs.state import TrainState
 from foveal.train.settings import option_name
 
 CURVES, LOG = "curves.png", "tensorboard"

@@ -14,14 +14,15 @@ from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize, printable, summarize_names
 from foveal.runtime.weights import Origin
 from foveal.shards.store import Store
-from foveal.train.engine import distributed
+from foveal.train import distributed
+from foveal.train.checkpoints.card import Card
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.state import TrainState
 from foveal.train.engine.phases import unused_options
 from foveal.train.engine.trainer import Trainer
-from foveal.train.evaluation.metrics import TITLES, warn_of_collapse
+from foveal.train.metrics import TITLES, warn_of_collapse
 from foveal.train.models import MODELS
 from foveal.train.models.base import RIDGE
-from foveal.train.runs.card import Card
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.directory import (
     COPIES,
     SUMMARY,
@@ -34,7 +35,6 @@ from foveal.train.runs.directory import (
 )
 from foveal.train.runs.more_epochs import last_phase
 from foveal.train.runs.plan import RunPlan
-from foveal.train.runs.state import TrainState
 from foveal.train.settings import Settings
 
 MIN_GAIN = 0.01  # A head starts at the constant answer, and can be this much better by luck.

@@ -10,9 +10,9 @@ from foveal.runtime.files import inside, lock_folder
 from foveal.runtime.outputs import check_output_folder
 from foveal.runtime.terminal import say
 from foveal.shards.store import Store
-from foveal.train.engine import distributed
-from foveal.train.runs.card import Card
-from foveal.train.runs.checkpoint import Checkpoint
+from foveal.train import distributed
+from foveal.train.checkpoints.card import Card
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.runs.directory import RunMismatch, RunStatus, inspect_run_dir
 from foveal.train.runs.launch import train
 from foveal.train.runs.more_epochs import last_phase

@@ -6,10 +6,10 @@ from torch.utils.tensorboard import SummaryWriter
 
 from foveal.runtime.files import inside
 from foveal.runtime.terminal import say
-from foveal.train.engine import distributed
+from foveal.train import distributed
+from foveal.train.checkpoints.state import Epoch, TrainState
 from foveal.train.runs.curves import plot_curves
 from foveal.train.runs.directory import CURVES, LOG
-from foveal.train.runs.state import Epoch, TrainState
 
 
 class Logger:

@@ -8,7 +8,7 @@ from pathlib import Path
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME
 from foveal.train.builtin import NAMES, load_builtin
-from foveal.train.runs.checkpoint import BEST, LAST, Checkpoint
+from foveal.train.checkpoints.checkpoint import BEST, LAST, Checkpoint
 from foveal.train.runs.directory import (
     COPIES,
     CURVES,

@@ -3,8 +3,8 @@
 import math
 from dataclasses import replace
 
+from foveal.train.checkpoints.card import Card
 from foveal.train.engine.phases import PhasePlan, resolve_schedule
-from foveal.train.runs.card import Card
 
 
 def last_phase(card: Card) -> PhasePlan:

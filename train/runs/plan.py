@@ -10,10 +10,15 @@ import torch
 
 from foveal.runtime.devices import describe, has_fast_bfloat16
 from foveal.runtime.errors import FovealError
+from foveal.shards.copies.signatures import FLAT_SIGNATURE
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
-from foveal.shards.signatures import FLAT_SIGNATURE
 from foveal.shards.store import Store
+from foveal.train import distributed
+from foveal.train.checkpoints.card import Card
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.own_code import own_code_digests
+from foveal.train.checkpoints.recipe_check import check_init
 from foveal.train.data.leaks import (
     HELD_OUT,
     Leaks,
@@ -23,17 +28,12 @@ from foveal.train.data.leaks import (
 )
 from foveal.train.data.run_data import RunData
 from foveal.train.data.task import Task
-from foveal.train.engine import distributed
 from foveal.train.engine.phases import PhasePlan, plan_phases, resolve_schedule
 from foveal.train.models import get_model, model_class
 from foveal.train.models.base import Model
 from foveal.train.models.custom import new_model
 from foveal.train.models.inputs import input_size, views_of
-from foveal.train.runs.card import Card
-from foveal.train.runs.checkpoint import Checkpoint
 from foveal.train.runs.method import resolve_method
-from foveal.train.runs.own_code import own_code_digests
-from foveal.train.runs.recipe_check import check_init
 from foveal.train.settings import Settings, option_name
 
 LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")

@@ -5,11 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from foveal.train.engine import distributed
-from foveal.train.runs.checkpoint import BEST, LAST, Checkpoint
+from foveal.train import distributed
+from foveal.train.checkpoints.checkpoint import BEST, LAST, Checkpoint
+from foveal.train.checkpoints.state import TrainState
 from foveal.train.runs.directory import write_summary
 from foveal.train.runs.plan import RunPlan
-from foveal.train.runs.state import TrainState
 
 
 class CheckpointSaver:

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foveal.pipeline.datasets import DATASETS, Source, read_dataset
-from foveal.runtime import table_formats as formats
 from foveal.runtime.errors import FovealError
+from foveal.runtime.tables import formats
 from tests.pipeline.datasets.copies import read, reasons, scores, touch
 
 PHOTOS = ["a.jpg", "é, b.v2.jpg", 'sub/c; "d".png', "7.jpg"]

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from distributed import Client, KilledWorker
 
-from foveal.pipeline.executors.dispatch import run_with_retry
+from foveal.runtime.cluster.dispatch import run_with_retry
 from foveal.runtime.errors import FovealError
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from foveal.pipeline.executors.resources import MAX_WORKERS
+from foveal.runtime.cluster.resources import MAX_WORKERS
 from foveal.shards import open_shards
 from foveal.shards.status import status_of
 from tests.samples import contents, kill, rated_folder, run, started, times, touched, wait_until
@@ -135,7 +135,7 @@ def test_every_port_refuses_a_client_without_the_key(build, tmp_path):
 
 
 IMPATIENT = """
-from foveal.pipeline.executors import watchdog
+from foveal.runtime.cluster import watchdog
 watchdog.FROZEN_SECONDS = 3
 """
 
@@ -219,7 +219,7 @@ def test_a_photo_that_kills_workers_is_named_and_skipped(tmp_path):
 
 
 ONE_WORKER = """
-from foveal.pipeline.executors import resources
+from foveal.runtime.cluster import resources
 resources.MAX_WORKERS = 1
 """
 
@@ -239,7 +239,7 @@ def test_segfaults_in_several_shards_cost_only_their_photos(build, clean, tmp_pa
 
 
 ROOM_FOR_ONE = """
-from foveal.pipeline.executors import resources
+from foveal.runtime.cluster import resources
 resources.MAX_WORKERS = 3
 resources.plan_workers = lambda *_: [resources.WorkerResources("cpu", 1)]
 """

@@ -88,7 +88,7 @@ def test_workers_come_and_go_and_the_shards_are_as_if_built_here(build, cluster,
 
 @pytest.fixture
 def quick_watchdog(tmp_path):
-    code = "from foveal.pipeline.executors import watchdog; watchdog.FROZEN_SECONDS = 8"
+    code = "from foveal.runtime.cluster import watchdog; watchdog.FROZEN_SECONDS = 8"
     (tmp_path / "sitecustomize.py").write_text(code)
     return os.environ | {"PYTHONPATH": str(tmp_path)}
 
@@ -109,7 +109,7 @@ def test_a_frozen_workers_shards_are_retried(build, cluster, tmp_path, quick_wat
 
 FREEZES_BEFORE_WRITING = """
 import os, signal
-from foveal.pipeline.executors import worker
+from foveal.pipeline.building import worker
 build_shard = worker.build_shard
 def frozen_first(*arguments):
     worker.build_shard = build_shard

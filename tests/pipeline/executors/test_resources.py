@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from foveal.pipeline.batch import GPU_BYTES_PER_PIXEL, batch_size_for
-from foveal.pipeline.executors import resources
+from foveal.pipeline.stages.batch import GPU_BYTES_PER_PIXEL, batch_size_for
 from foveal.runtime import devices
-from foveal.tools.scoring.parallel import GPU_THREADS
+from foveal.runtime.cluster import resources
+from foveal.tools.scorer.parallel import GPU_THREADS
 from foveal.train.data.loader import BYTES_PER_PIXEL, inference_batch_size
 from tests.samples import GPU
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from foveal.pipeline.build import build_shards, plan_build, run_stage
+from foveal.pipeline.building.build import build_shards, plan_build, run_stage
 from foveal.pipeline.stages import STAGES
 from foveal.pipeline.stages.base import Stage
 from foveal.pipeline.stages.resize import Resize
@@ -162,6 +162,6 @@ def test_a_view_that_cannot_be_stored_is_refused_before_any_work(out, build, mon
 def test_a_uint8_array_that_is_no_image_round_trips(out, build, monkeypatch, shape, in_torch):
     array = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     monkeypatch.setitem(STAGES, "constant", stage_that_returns(array, ViewSpec("array", shape)))
-    monkeypatch.setattr("foveal.pipeline.batch.prefers_canvas", lambda _: in_torch)
+    monkeypatch.setattr("foveal.pipeline.stages.batch.prefers_canvas", lambda _: in_torch)
     build("constant")
     np.testing.assert_array_equal(read(out, "constant"), np.stack([array] * 3), strict=True)

@@ -5,10 +5,10 @@ import pytest
 import torch
 from PIL import Image
 
-from foveal.pipeline.batch import Batch
-from foveal.pipeline.build import build_shards, run_stage
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.building.build import build_shards, run_stage
+from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import run_stages
+from foveal.pipeline.stages.batch import Batch
 from foveal.pipeline.stages.config import Stages
 from foveal.shards import open_shards
 from tests.samples import gap, picture, rated_folder, times, touched

@@ -12,12 +12,12 @@ from PIL import Image
 from safetensors.torch import load_file
 from scipy import ndimage
 
-from foveal.pipeline.batch import Batch
 from foveal.pipeline.ops.adaptive_filter import adaptive_filter, spread_interest
 from foveal.pipeline.ops.excitation import Excitation, InterestMaps
-from foveal.pipeline.photo import Photo
+from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages import interest
 from foveal.pipeline.stages.base import run_stages
+from foveal.pipeline.stages.batch import Batch
 from foveal.pipeline.stages.config import Stages
 from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 from torch import nn
 
-from foveal.pipeline.build import build_shards
+from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
 from foveal.train.cli import main
 from foveal.train.models import MODELS

@@ -1,0 +1,1 @@
+"""Plans a build or a rerun, and runs it a shard at a time."""

@@ -1,1 +1,0 @@
-"""Runs a build's jobs on Dask: on this machine, or on the user's own cluster."""

@@ -1,0 +1,1 @@
+"""Finds photo files, and decodes them."""

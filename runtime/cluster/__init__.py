@@ -1,0 +1,1 @@
+"""Runs tasks on Dask: on this machine, or on the user's own cluster."""

@@ -1,0 +1,1 @@
+"""Reads people's tables, and matches the names in them to photos."""

@@ -1,0 +1,1 @@
+"""Exports a store as WebDataset tars that need no Foveal to read."""

@@ -1,0 +1,1 @@
+"""`foveal score`: from its arguments to rows of scores, on this machine or on a cluster."""

@@ -1,0 +1,80 @@
+"""The options of `foveal score`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from foveal.pipeline.cli import executor_options
+from foveal.runtime.commands import PATH, overwrite_option
+from foveal.tools.scorer import PRECISIONS
+from foveal.train.builtin import NAMES
+from foveal.train.options import COUNT
+
+
+@click.command()
+@click.argument(
+    "paths", type=click.Path(allow_dash=True), nargs=-1, required=True, metavar="[RUN] PATHS..."
+)
+@click.option(
+    "--model", type=click.Choice(NAMES), help="A built-in model.  [default: builtin, with no RUN]"
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json", "jsonl"]),
+    help="[default: from the suffix of --out, else table]",
+)
+@click.option("--sort", is_flag=True, help="Best first.")
+@click.option("--top", type=COUNT, help="Only this many of the best.")
+@click.option(
+    "--out",
+    type=PATH,
+    help="Write to this .csv, .json, .jsonl, .parquet, .xlsx or .txt file. "
+    "If interrupted, the same command resumes.",
+)
+@overwrite_option
+@click.option(
+    "--groups/--no-groups",
+    default=None,
+    help="Add the column `group`, which copies and bursts share.  "
+    "[default: for photo files, except in a table]",
+)
+@click.option("--image-column", help="The column of images, in Parquet that has several.")
+@click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="auto",
+    help="auto is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.",
+)
+@executor_options
+def score(
+    paths: tuple[str, ...],
+    model: str | None,
+    form: str | None,
+    device: str,
+    out: Path | None,
+    image_column: str | None,
+    precision: str,
+    scheduler: str | None,
+    workers_per_gpu: int | None,
+    **output: Any,
+) -> None:
+    """Score the photos in PATHS.
+
+    A path is a photo, a WebDataset tar, a Parquet file, a folder of these, a store or a pack. Tars
+    and Parquet may be URLs. 'data/{000..099}.tar' is a pattern, and - reads paths from stdin.
+
+    With no RUN, the built-in model gives each photo's beauty, its technical quality, and a score
+    that combines them. Its beauty head is for research only, and `--model quality` is for any use.
+    """
+    from foveal.tools.score_files.writer import choose_format
+
+    form = choose_format(form, out)
+
+    from foveal.tools.score.arguments import split_arguments
+    from foveal.tools.score.command import Options, Output, score_photos
+
+    run, photos = split_arguments(paths, model)
+    options = Options(image_column, scheduler, workers_per_gpu, precision)
+    score_photos(run, photos, Output(form, file=out, **output), device, model, options)

@@ -1,0 +1,1 @@
+"""Files of scores: their rows, reading, writing, checking and groups. It imports no torch."""

@@ -1,0 +1,170 @@
+"""Which scored photos a selection may hold, and which one stands for a group.
+
+`foveal select` and the gallery both ask here, so that they agree.
+"""
+
+import io
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import BinaryIO
+
+from PIL.ExifTags import IFD, Base
+
+from foveal.pipeline.metadata.capture import read_capture
+from foveal.pipeline.metadata.stars import Kind, RatingReader
+from foveal.pipeline.photos.decoding import Rejected, read_header
+from foveal.pipeline.photos.decoding.formats import RAW, identify
+from foveal.pipeline.photos.decoding.reasons import rejecting_damage
+from foveal.pipeline.photos.listing import program_folder
+from foveal.runtime.text import pluralize, summarize_names
+from foveal.shards.copies.shots import Capture
+from foveal.tools.score_files.recompression import is_made_from, read_greys
+from foveal.tools.score_files.row import Score
+
+REJECTED, CACHED = Kind.REJECTED.value, "in a photo program's cache"
+NAMES_SHOWN = 20
+SMALLER = 0.9  # Of the pixels. A smaller difference may be a sensor's margins, or an added border.
+# Cameras write the first two, and the web's formats are made from the others.
+FORMAT_RANKS = {RAW: 2, "HEIF": 1, "WEBP": -1, "AVIF": -1, "GIF": -1}
+# These tell apart the frames of one second. The first that both photos have counts.
+FRAME_TAGS = (Base.SubsecTimeOriginal, Base.MakerNote)
+DECODED_AT_ONCE = 16
+
+Find = Callable[[str], str]  # Where a row's `path` leads.
+
+
+class Exclusions:
+    """Finds the photos that no selection holds, and keeps their names."""
+
+    def __init__(self, find: Find) -> None:
+        self._find, self._reader = find, RatingReader()
+        self._names: dict[str, list[str]] = {REJECTED: [], CACHED: []}
+
+    def allows(self, row: Score) -> bool:
+        if row.key is not None or "://" in (path := self._find(str(row.path))):
+            return True
+        if program_folder(path):
+            reason = CACHED
+        elif self._reader.read(Path(path)).rating.kind is Kind.REJECTED:
+            reason = REJECTED
+        else:
+            return True
+        self._names[reason].append(str(row.path))
+        return False
+
+    def notes(self, *, with_names: bool = True) -> list[str]:
+        """A sentence for each reason for which photos were left out."""
+        return [
+            f"Left out {pluralize(len(names), 'photo')} {reason}"
+            + (f": {summarize_names(sorted(names), NAMES_SHOWN)}." if with_names else ".")
+            for reason, names in self._names.items()
+            if names
+        ]
+
+
+class Members:
+    """The photos of one group. Their files are read only as far as an answer needs."""
+
+    def __init__(self, rows: Sequence[Score], find: Find) -> None:
+        self._members = [_Member(row, find) for row in rows]
+        self._greys = lru_cache(DECODED_AT_ONCE)(read_greys)
+
+    def best(self, lowest: float = -math.inf) -> Score | None:
+        """The best original that scores `lowest` or more: by `quality`, and then by `score`."""
+        passing = (member for member in self._members if _score(member) >= lowest)
+        return self._first_original(sorted(passing, key=_merit, reverse=True))
+
+    def highest(self) -> Score | None:
+        """The original with the highest score, up to which a threshold keeps the group."""
+        return self._first_original(sorted(self._members, key=_score, reverse=True))
+
+    def _first_original(self, candidates: Iterable["_Member"]) -> Score | None:
+        return next((member.row for member in candidates if self._is_original(member)), None)
+
+    def _is_original(self, member: "_Member") -> bool:
+        """If each is a copy of another, in a circle, then all count as originals."""
+        return not self._is_copy(member) or all(map(self._is_copy, self._members))
+
+    def _is_copy(self, member: "_Member") -> bool:
+        if member.is_copy is None:
+            others = (other for other in self._members if other is not member)
+            member.is_copy = any(self._is_copy_of(member, other) for other in others)
+        return member.is_copy
+
+    def _is_copy_of(self, one: "_Member", other: "_Member") -> bool:
+        """Whether `one` is a lesser version of `other`, and not just another frame."""
+        few, many = sorted((one.pixels, other.pixels))
+        if 0 < few < SMALLER * many:
+            return one.pixels == few
+        if one.is_other_frame(other):
+            return False
+        if one.origin != other.origin:
+            return one.origin < other.origin
+        if few != many:
+            return one.pixels == few > 0
+        is_same = one.row.fingerprint and one.row.fingerprint == other.row.fingerprint
+        if is_same or not (one.file and other.file):
+            return False
+        copy, source = self._greys(one.file), self._greys(other.file)
+        return bool(copy and source and is_made_from(copy, source))
+
+
+class _Member:
+    """A row, and what its file tells. Of a sample in a container, only the row is known."""
+
+    def __init__(self, row: Score, find: Find) -> None:
+        self.row, self.file = row, find(str(row.path)) if row.key is None else None
+        self.is_copy: bool | None = None
+
+    def is_other_frame(self, other: "_Member") -> bool:
+        """Whether the camera's records say so."""
+        if not (self.capture and other.capture):
+            return False
+        if self.capture.second != other.capture.second:
+            return True
+        pairs = zip(self._frame_tags, other._frame_tags, strict=True)
+        return next((mine != theirs for mine, theirs in pairs if mine and theirs), False)
+
+    @cached_property
+    def pixels(self) -> int:
+        """0 if unknown."""
+        if self.row.width and self.row.height:
+            return self.row.width * self.row.height
+        with suppress(Rejected, OSError), self._open() as file:
+            return math.prod(header.size) if (header := read_header(file)) else 0
+        return 0
+
+    @cached_property
+    def capture(self) -> Capture | None:
+        return read_capture(self.file) if self.file else None
+
+    @cached_property
+    def origin(self) -> tuple[int, bool]:
+        """It is higher the nearer a file is to the camera. Exports often lose their EXIF."""
+        kind = ""
+        with suppress(Rejected, OSError), self._open() as file, rejecting_damage():
+            kind = identify(file)
+        return FORMAT_RANKS.get(kind, 0), self.capture is not None
+
+    @cached_property
+    def _frame_tags(self) -> list[object]:
+        tags = {}
+        with suppress(Rejected, OSError), self._open() as file, rejecting_damage():
+            if (header := read_header(file)) and header.format != "PNG":  # That would decode it.
+                tags = header.getexif().get_ifd(IFD.Exif)
+        return [tags.get(tag) for tag in FRAME_TAGS]
+
+    def _open(self) -> BinaryIO:
+        return Path(self.file).open("rb") if self.file else io.BytesIO()
+
+
+def _score(member: _Member) -> float:
+    return member.row.score or 0
+
+
+def _merit(member: _Member) -> tuple[float, float]:
+    quality = member.row.quality
+    return -math.inf if quality is None else quality, _score(member)

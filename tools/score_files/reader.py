@@ -1,0 +1,260 @@
+"""Reads what `foveal score` wrote, and finds the files that it names."""
+
+import codecs
+import csv
+import json
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, TextIO
+
+from foveal.runtime.errors import FovealError
+from foveal.runtime.storage import Location, locate
+from foveal.runtime.tables.cells import plain, to_number
+from foveal.runtime.tables.formats import SAMPLE_ROWS, SEPARATORS, read_rows
+from foveal.runtime.text import command, unescape_formula
+from foveal.shards.containers import is_tar
+from foveal.tools.score_files.row import Score
+
+NUMBERS = ("score", "beauty", "quality")
+SIZES = ("width", "height")
+LETTERS = ("fingerprint", "model_id")
+TEXTS = ("path", "key", "error", "model", "group", "image_column", *LETTERS)
+NO_SCORE = "no score"
+SUMMARY_ROWS = ("total", "grand total", "sum", "average", "mean")
+SHARE = re.compile(r"p_(-?[\d.]+|low|high|bad|good)")
+PATHS_TO_TRY = 1000
+# Bytes of a name that are not UTF-8 are written as escapes. So are control characters, in Excel.
+ESCAPED_BYTE = re.compile(r"\\udc[89a-f][0-9a-f]")
+ESCAPED_IN_EXCEL = re.compile(r"\\([tnr]|x[01789][0-9a-f]|u(20[26][0-9a-e]|dc[0-9a-f]{2}|fff[ef]))")
+
+# The number of a line or a row, and its values by the names of `Score`'s fields.
+Records = Iterator[tuple[int, dict[str, Any]]]
+
+
+def read_scores(path: Path) -> Iterator[Score]:
+    """Yield the rows of a CSV, JSON, JSON Lines, Parquet or Excel file of scores, in order.
+
+    Each has a `path`, as it was written, and either a `score` or an `error`. Its spread, percentile
+    and distribution are not read.
+    """
+    if path.is_dir() or is_tar(path.name):
+        words = command("foveal", "score", path, "--out", "scores.csv")
+        raise FovealError(f"{path} is not a file of scores. Run `{words}`, and give scores.csv.")
+    if not path.is_file():
+        raise FovealError(f"There is no file {path}. Give the file that `foveal score` wrote.")
+    first = None
+    try:
+        for line, record in _records(path):
+            try:
+                score = _to_score(record)
+            except ValueError as problem:
+                raise FovealError(f"{path}, row {line}: {problem}. Fix or delete it.") from None
+            if not score.error:
+                if first is None or not (first.model_id or _is_other_model(first, score)):
+                    first = score
+                if _is_other_model(first, score):
+                    raise FovealError(
+                        f"{path} has scores by {_model_name(first)} and by {_model_name(score)}, "
+                        "which cannot be ranked together. Score all the photos with one model."
+                    )
+            yield score
+    except UnicodeError:
+        raise FovealError(f"Cannot read {path} as UTF-8 text. Save it as 'CSV UTF-8'.") from None
+
+
+def _is_other_model(one: Score, other: Score) -> bool:
+    """A row with no `model_id` goes with another only by the name of a built-in model."""
+    if one.model_id and other.model_id:
+        return one.model_id != other.model_id
+    return one.model != other.model or (not one.model and one.model_id != other.model_id)
+
+
+def _model_name(score: Score) -> str:
+    if not score.model_id:
+        return score.model or "an unnamed model"
+    return f"{score.model or 'a run'} ({score.model_id})"
+
+
+class ScoredFiles:
+    """Finds the files that a file of scores names, wherever the user is now.
+
+    Relative paths all start in one folder: the current one, or else the nearest at or above the
+    file of scores that has them. If those two hold different files of one name, it is an error.
+    """
+
+    def __init__(self, scores: Path) -> None:
+        self._scores = scores
+
+    def find(self, path: str) -> Location:
+        """Where a row's `path` leads, on a disk or in a bucket. The file may be gone since."""
+        return locate(self.resolve(path))
+
+    def resolve(self, path: str) -> str:
+        """Like `find`, but as the text that containers are opened by, which may be a web URL."""
+        return str(self._root / path) if _is_relative(path) else path
+
+    @cached_property
+    def _root(self) -> Path:
+        folders = list(Path(os.path.abspath(self._scores)).parents)  # noqa: PTH100 - keeps links
+        paths = filter(_is_relative, (str(score.path) for score in read_scores(self._scores)))
+        while names := set(islice(paths, PATHS_TO_TRY)):
+            beside = next((folder for folder in folders if _found(folder, names)), None)
+            if not (here := _found(Path(), names)):
+                if beside:
+                    return beside
+                continue
+            if beside and _found(beside, names) != here:
+                raise FovealError(
+                    f"The paths in {self._scores} fit files in both {Path.cwd()} and {beside}. "
+                    "Move it to the folder where `foveal score` ran, and run this command there."
+                )
+            break
+        return Path()
+
+
+def _is_relative(path: str) -> bool:
+    return "://" not in path and not os.path.isabs(path)  # noqa: PTH117 - a Path is slow to make
+
+
+def _found(folder: Path, names: Iterable[str]) -> set[str]:
+    """The real paths of those names that exist in the folder."""
+    return set(map(os.path.realpath, filter(os.path.exists, (folder / name for name in names))))
+
+
+def _records(path: Path) -> Records:
+    """The format is told by content, since a redirected `--format json` can have any name."""
+    with path.open("rb") as file:
+        start = file.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
+    if start.startswith(b"PAR1"):
+        yield from _table_records(path, _parquet_rows(path), ESCAPED_BYTE)
+    elif path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers"):
+        yield from _table_records(path, read_rows(path, None)[0], ESCAPED_IN_EXCEL)
+    else:
+        with path.open(encoding="utf-8-sig", newline="") as text:
+            if start.startswith((b"[", b"{")):
+                yield from enumerate(_json_objects(path, text), 1)
+            else:
+                yield from _table_records(path, _csv_rows(path, text), ESCAPED_BYTE)
+
+
+def _json_objects(path: Path, text: TextIO) -> Iterator[dict[str, Any]]:
+    """A list is read a line at a time too, unless another program has laid it out again."""
+    first, second = text.readline().strip(), text.readline().strip()
+    by_line = first.startswith("{") or (first == "[" and re.fullmatch(r"\{.*\},?", second))
+    text.seek(0)
+    last = "]"
+    try:
+        for line in filter(None, map(str.strip, text)) if by_line else ():
+            if (last := line) not in ("[", "]"):
+                yield dict(json.loads(line.removesuffix(",")))
+        if not by_line:
+            yield from map(dict, json.load(text))
+        if first == "[" and last != "]":
+            raise ValueError
+    except (ValueError, TypeError, RecursionError):
+        raise FovealError(f"{path} is cut short, or is not JSON scores. Write it again.") from None
+
+
+def _parquet_rows(path: Path) -> Iterator[tuple[int, Sequence[Any]]]:
+    import pyarrow.parquet  # Slow to import.
+
+    try:
+        with path.open("rb") as raw:
+            file = pyarrow.parquet.ParquetFile(raw, pre_buffer=False)
+            yield 0, file.schema_arrow.names
+            batches = file.iter_batches(8192, use_threads=False)
+            columns = ((column.to_pylist() for column in batch.columns) for batch in batches)
+            yield from enumerate((row for batch in columns for row in zip(*batch, strict=True)), 1)
+    except (pyarrow.ArrowException, OSError):
+        raise FovealError(f"{path} is not readable Parquet. Write it again.") from None
+
+
+def _csv_rows(path: Path, text: TextIO) -> Iterator[tuple[int, Sequence[str]]]:
+    """The separator is the one that splits a line near the top into the header."""
+    top = [text.readline(2**16) for _ in range(SAMPLE_ROWS)]
+    headers = ((line, s) for line in top for s in SEPARATORS if _is_header(line.split(s)))
+    header, separator = next(headers, ("", ","))
+    text.seek(0)
+    # A name may start with a space, so spaces are dropped only if the header has them too.
+    padded = f"{separator} " in header
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=padded, strict=True)
+    try:
+        for row in reader if header else ():
+            yield reader.line_num, list(map(unescape_formula, row)) if "'" in "".join(row) else row
+    except csv.Error as error:
+        problem = f"cannot read this row ({error}). Check its quotation marks."
+        raise FovealError(f"{path}, line {reader.line_num}: {problem}") from None
+
+
+def _is_header(row: Sequence[object]) -> bool:
+    return {"path", "score"} <= {plain(cell) for cell in row if isinstance(cell, str)}
+
+
+def _table_records(
+    path: Path, rows: Iterator[tuple[int, Sequence[Any]]], escaped: re.Pattern[str]
+) -> Records:
+    header = next((row for _, row in islice(rows, SAMPLE_ROWS) if _is_header(row)), None)
+    if header is None:
+        raise FovealError(
+            f"{path} has no columns `path` and `score`. "
+            "Give a .csv, .json, .jsonl, .parquet or .xlsx file that `foveal score --out` wrote."
+        )
+    names = [plain(cell).replace(" ", "_") for cell in header]
+    if twice := [name for name in (*NUMBERS, *SIZES, *TEXTS) if names.count(name) > 1]:
+        raise FovealError(f"{path} has two columns called `{twice[0]}`. Rename or delete one.")
+    # Spreadsheets drop empty cells at the end of a row, but a row with a score has its shares.
+    shortest = max((n for n, name in enumerate(header, 1) if SHARE.fullmatch(name)), default=0)
+    for line, row in rows:
+        record = dict(zip(names, row, strict=False))
+        label = str(record.get("path") or "").strip()
+        is_summary = label.lower() in SUMMARY_ROWS and not Path(label).is_file()
+        # Files that were joined repeat the header.
+        if row == header or is_summary or not (label or any(str(c or "").strip() for c in row)):
+            continue
+        if any(row[len(names) :]) or (len(row) < shortest and record.get("score")):
+            problem = f"has {len(row)} cells under {len(names)} headings"
+            raise FovealError(f"{path}, row {line}: it {problem}. Fix or delete it.")
+        for name in "path", "key":
+            if isinstance(cell := record.get(name), str) and "\\" in cell:
+                record[name] = escaped.sub(lambda m: m[0].encode().decode("unicode_escape"), cell)
+        yield line, record
+
+
+def _to_score(record: dict[str, Any]) -> Score:
+    fields: dict[str, Any] = {n: str(c) for n in TEXTS if (c := record.get(n)) not in (None, "")}
+    if "\0" in (path := fields.get("path", "\0")):
+        raise ValueError("it has no `path`")
+    fields |= {n: fields[n].strip().lower() or None for n in LETTERS if n in fields}
+    error = fields.pop("error", NO_SCORE)
+    score, beauty, quality = map(_number, map(record.get, NUMBERS))
+    if score is None:
+        return Score(path, error=error, model=fields.get("model"), key=fields.get("key"))
+    width, height = map(_pixels, map(record.get, SIZES))
+    return Score(score=score, beauty=beauty, quality=quality, width=width, height=height, **fields)
+
+
+def _pixels(cell: Any) -> int | None:
+    """A whole number, which a spreadsheet may have saved as `4,032` or `4032.00`."""
+    if cell is None or isinstance(cell, int):
+        return cell
+    if not (digits := str(cell)).isdecimal():
+        digits = re.sub(r"[.,]00?$|[.,'’\s]", "", digits.strip())  # noqa: RUF001 - a Swiss mark
+    return int(digits) if digits.isdecimal() and len(digits) < 10 else None
+
+
+def _number(cell: Any) -> float | None:
+    """No figure reaches the thousands, so a comma is a decimal mark."""
+    if cell is None or cell == "":
+        return None
+    try:
+        number: float | None = float(cell)
+    except (ValueError, TypeError):
+        number = to_number(str(cell), "comma" if "," in str(cell) else "point")
+    if number is None or math.isinf(number):
+        raise ValueError(f"{str(cell)[:60]!r} is not a number")
+    return None if math.isnan(number) else number

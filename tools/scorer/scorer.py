@@ -1,0 +1,197 @@
+"""Scores photos with a trained run or a built-in model."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import chain, zip_longest
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+
+from foveal.pipeline.photos.decoding.fingerprint import as_letters
+from foveal.pipeline.stages.batch import batch_size_for
+from foveal.runtime.devices import backend_of, find_devices, has_fast_int8
+from foveal.runtime.errors import check_choice
+from foveal.runtime.threads import core_count
+from foveal.runtime.transfers import fetch
+from foveal.shards.labels import Floats
+from foveal.tools.score_files.row import Score
+from foveal.tools.scorer import PRECISIONS
+from foveal.tools.scorer.heads import load_heads
+from foveal.tools.scorer.parallel import GPU_THREADS, map_batches
+from foveal.tools.scorer.preprocess import Input, Preprocessed, Preprocessor
+from foveal.train.builtin import COMBINED
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.data.loader import inference_batch_size
+from foveal.train.models.inputs import model_input
+from foveal.train.runs.lookup import load_run
+
+PIXELS_PER_CORE = 4 * 224**2  # In a CPU's batch. Larger ones only fall out of the cache.
+# An open file is refused as one photo. As an iterable, each of its lines would get an error.
+ONE_PHOTO = str, bytes, bytearray, memoryview, os.PathLike, Image.Image, io.IOBase
+
+
+class Scorer:
+    """Scores photos with a trained model, after the same preprocessing as in its training.
+
+        scorer = Scorer.load("runs/ffven")  # Or Scorer.load(), for the built-in model.
+        scores = scorer(["a.jpg", "a/folder", jpeg_bytes, pil_image, rgb_array])
+
+    Args:
+        checkpoint: The model, with the recipe of its views.
+        device: Where the views are made and the model runs.
+        precision: As for `load`.
+        cores: How many cores to use. By default all, within torch's own limit on a CPU.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        device: torch.device,
+        precision: str = "auto",
+        cores: int | None = None,
+    ) -> None:
+        check_choice("precision", precision, PRECISIONS)
+        self._arguments = checkpoint, device, precision, cores
+        self.card, self.device, self.builtin = checkpoint.card, device, checkpoint.builtin
+        self.model, self._heads = checkpoint.model(device), load_heads(checkpoint).to(device)
+        self._preprocessor = Preprocessor(
+            self.card.recipe, self.card.views, device, keep_photos=False
+        )
+        self.card.check_stages(self._preprocessor.recipe)
+        self.model_id = model_id(checkpoint)
+        is_int8 = precision == "auto" and has_fast_int8(device) and self.model.quantize()
+        self._in_fp32 = is_int8 or precision == "fp32"  # Beside int8 layers, the rest is fp32.
+        self._validation_scores = np.sort(checkpoint.validation_scores)
+
+        side = self.card.settings.input_size
+        if backend_of(device).is_accelerator:
+            self._cores = cores or core_count()
+            self._batch_size = min(
+                batch_size_for(device, self._preprocessor.ingest.working_size, GPU_THREADS),
+                inference_batch_size(device, side, GPU_THREADS),
+            )
+        else:
+            self._cores = cores or min(core_count(), torch.get_num_threads())
+            # Rounding to int8 would magnify the slight effect of a batch's size on fp32 sums.
+            self._batch_size = 1 if is_int8 else max(1, PIXELS_PER_CORE // side**2)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return type(self), self._arguments  # int8 weights are packed for one kind of CPU.
+
+    @classmethod
+    def load(
+        cls,
+        run: str | os.PathLike[str] = COMBINED,
+        device: str | torch.device = "auto",
+        precision: str = "auto",
+    ) -> Self:
+        """Load a trained run or a built-in model.
+
+        Args:
+            run: A run's folder, which means its best checkpoint, or a checkpoint file. Unless a run
+                has that name, "builtin", "beauty" and "quality" are the built-in models.
+            device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
+            precision: "auto" is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.
+                "fp32" is the slower reference.
+        """
+        return cls(load_run(run), find_devices(str(device))[0], precision)
+
+    def __call__(
+        self, photos: Input | Iterable[Input], keys: Iterable[str] | None = None
+    ) -> list[Score]:
+        """Return one `Score` for each photo, in order. An unreadable photo's has an `error`.
+
+        Args:
+            photos: A file, a folder (meaning every photo below it), a file's bytes, a Pillow image,
+                a uint8 array (HxW, HxWx3 RGB or HxWx4 RGBA), or an iterable of any of these.
+            keys: One for each photo, which its `Score` then has as `key`.
+        """
+        return list(self.stream(photos, keys))
+
+    def stream(
+        self,
+        photos: Input | Iterable[Input],
+        keys: Iterable[str] | None = None,
+        *,
+        signatures: bool = False,
+    ) -> Iterator[Score]:
+        """Like calling the scorer, but yield each `Score` and hold only a few photos in memory."""
+        inputs: Any = [photos] if _is_one_photo(photos) else photos
+        batches = self._preprocessor.decode(
+            inputs, self._batch_size, self._cores, signatures=signatures
+        )
+        scores = chain.from_iterable(map_batches(self._score, batches, self.device, self._cores))
+        if keys is None:
+            yield from scores
+            return
+        ended: Any = object()
+        names = [keys] if isinstance(keys, str) else keys
+        for score, key in zip_longest(scores, names, fillvalue=ended):
+            if score is ended or key is ended:
+                raise ValueError(
+                    f"The list of keys is {'shorter' if key is ended else 'longer'} than that of "
+                    "photos. Give one for each photo, and so for each photo in a folder."
+                )
+            yield replace(score, key=key)
+
+    def _score(self, batch: list[Preprocessed]) -> list[Score]:
+        is_any_readable = any(item.photo for item in batch)
+        views = self._preprocessor.make_views(batch) if is_any_readable else None
+        figures = iter(self._predict(views) if views else ())
+        to_score = partial(Score, model=self.builtin, model_id=self.model_id)
+        return [
+            to_score(item.path, **_content(item), **next(figures))
+            if item.photo
+            else to_score(item.path, error=item.error)
+            for item in batch
+        ]
+
+    def _predict(self, views: dict[str, torch.Tensor]) -> list[dict[str, Any]]:
+        """Run the model on a batch's views, and return each photo's fields of `Score`."""
+        images = {name: model_input(name, views.__getitem__, torch) for name in self.model.inputs}
+        features = self.model.encode_inputs(images, in_fp32=self._in_fp32)
+        outputs = self.model.predict(features), *(head(features) for head in self._heads.values())
+        probabilities, *heads = fetch(outputs)
+        columns = self._figures(probabilities.astype(float))
+        columns |= {name: scores.tolist() for name, scores in zip(self._heads, heads, strict=True)}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def _figures(self, probabilities: Floats) -> dict[str, list[Any]]:
+        task = self.card.task
+        scores = task.scores(probabilities)
+        figures = {
+            "score": scores.tolist(),
+            "distribution": list(map(tuple, probabilities.tolist())),
+        }
+        if not task.is_classifier:
+            squares = (np.array(task.scale.ratings) - scores[:, None]) ** 2
+            figures["spread"] = np.sqrt((probabilities * squares).sum(axis=1)).tolist()
+        if count := len(self._validation_scores):
+            figures["percentile"] = (
+                100 * self._validation_scores.searchsorted(scores) / count
+            ).tolist()
+        return figures
+
+
+def model_id(checkpoint: Checkpoint) -> str:
+    """The model's identity, as rows of scores give it."""
+    return as_letters(hashlib.sha256(checkpoint.identity().encode()).digest())
+
+
+def _content(item: Preprocessed) -> dict[str, Any]:
+    """The fields of `Score` that say what was scored."""
+    width, height = (item.photo and item.photo.original_size) or (None, None)
+    marks = {"signature": item.signature, "fingerprint": item.fingerprint}
+    return {"width": width, "height": height, **marks}
+
+
+def _is_one_photo(photos: object) -> bool:
+    if isinstance(photos, np.ndarray):  # A table's column of paths or bytes is an array too.
+        return photos.ndim < 4 and photos.dtype.kind not in "OU"
+    return isinstance(photos, ONE_PHOTO)

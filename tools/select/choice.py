@@ -1,0 +1,155 @@
+"""Decides which rows of a file of scores to keep. SQLite sorts them on disk."""
+
+import math
+import os
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import groupby, islice
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import say
+from foveal.tools.score_files.changes import check_agree
+from foveal.tools.score_files.keepers import Exclusions, Members
+from foveal.tools.score_files.reader import ScoredFiles, read_scores
+from foveal.tools.score_files.row import Score
+
+# After the path and the key, which are kept as bytes since they need not be UTF-8.
+FIELDS = ("score", "quality", "group", "width", "height", "fingerprint", "image_column")
+COLUMNS = ", ".join(f"[{name}]" for name in ("path", "key", *FIELDS))
+VALUES = ", ".join("?" * (2 + len(FIELDS)))
+DISTINCT = f"""
+    CREATE TABLE distinct_rows AS
+    SELECT {COLUMNS}, min(rowid) AS row, count() AS repeats FROM rows GROUP BY path, key
+"""
+REPEATED = f"""
+    SELECT {COLUMNS} FROM rows WHERE path IN (SELECT path FROM distinct_rows WHERE repeats > 1)
+    ORDER BY path, key, rowid
+"""
+PASSING = f"SELECT {COLUMNS} FROM distinct_rows WHERE score >= ? ORDER BY score DESC, row"
+MEMBERS = f"SELECT {COLUMNS} FROM distinct_rows WHERE [group] = ? ORDER BY row"
+# A row with no group is its own.
+COUNT_GROUPS = "SELECT count(DISTINCT coalesce([group], row)) FROM distinct_rows"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """What to keep. `top` is a count, or a share of the scored rows or of their groups."""
+
+    top: int | Fraction | None = None
+    min_score: float | None = None
+    best_of_group: bool = False
+
+
+class Choice:
+    """The rows that pass `min_score`, then the best of each group, and then the `top` of those.
+
+    Rejected photos are passed over. Of rows with equal scores, the earlier is kept.
+    """
+
+    def __init__(self, db: sqlite3.Connection, scores: Path, rule: Rule) -> None:
+        self._db, self._scores, self._find = db, scores, ScoredFiles(scores).resolve
+        self._exclusions, self.unscored = Exclusions(self._find), 0
+        for table in "rows", "chosen":
+            db.execute(f"CREATE TABLE {table} ({COLUMNS})")
+        db.executemany(f"INSERT INTO rows VALUES ({VALUES})", map(_to_cells, self._scored()))
+        db.execute(DISTINCT)
+        self.scored, highest = db.execute(
+            "SELECT count(), max(score) FROM distinct_rows"
+        ).fetchone()
+        self._check(rule, highest)
+        top = rule.top
+        if isinstance(top, Fraction):
+            total = db.execute(COUNT_GROUPS).fetchone()[0] if rule.best_of_group else self.scored
+            top = math.ceil(top * total)
+        lowest = -math.inf if rule.min_score is None else rule.min_score
+        kept = (
+            self._best_of_groups(lowest) if rule.best_of_group else self._allowed(PASSING, lowest)
+        )
+        db.executemany(f"INSERT INTO chosen VALUES ({VALUES})", map(_to_cells, islice(kept, top)))
+        self.count, self.lowest = db.execute("SELECT count(), min(score) FROM chosen").fetchone()
+        for note in self._exclusions.notes():
+            say(note)
+        if not self.count:
+            raise FovealError(
+                "Nothing is left to select: the photos that score enough are left out, or are "
+                "lesser copies of others. Lower --min-score, or score more photos."
+            )
+
+    def rows(self) -> Iterator[Score]:
+        """The chosen rows, in the order of their paths."""
+        return self._select(f"SELECT {COLUMNS} FROM chosen ORDER BY path")
+
+    def rows_by_path(self) -> Iterator[tuple[str, dict[str | None, Score]]]:
+        """Each chosen path in order, with its chosen rows by key. A photo's key is None."""
+        for path, rows in groupby(self.rows(), lambda row: str(row.path)):
+            yield path, {row.key: row for row in rows}
+
+    def containers(self) -> list[str]:
+        """The tars and Parquet files that have scored rows, chosen or not."""
+        rows = self._db.execute("SELECT DISTINCT path FROM distinct_rows WHERE key IS NOT NULL")
+        return [os.fsdecode(path) for (path,) in rows]
+
+    def _scored(self) -> Iterator[Score]:
+        for row in read_scores(self._scores):
+            if row.error:
+                self.unscored += 1
+            else:
+                yield row
+
+    def _select(self, query: str, *values: object) -> Iterator[Score]:
+        return map(_to_row, self._db.execute(query, values))
+
+    def _allowed(self, query: str, value: object) -> Iterator[Score]:
+        return filter(self._exclusions.allows, self._select(query, value))
+
+    def _best_of_groups(self, lowest: float) -> Iterator[Score]:
+        """From the highest score down. A group's files are read only once it is reached."""
+        best: dict[str, Score | None] = {}  # Of the groups with several rows.
+        for row in self._select(PASSING, lowest):
+            if row.group is None or not (row.group in best or self._has_others(row.group)):
+                yield from filter(self._exclusions.allows, [row])
+                continue
+            if row.group not in best:
+                members = list(self._allowed(MEMBERS, row.group))
+                best[row.group] = Members(members, self._find).best(lowest)
+            if row == best[row.group]:
+                yield row
+
+    def _has_others(self, group: str) -> bool:
+        return bool(self._db.execute(f"{MEMBERS} LIMIT 1 OFFSET 1", (group,)).fetchone())
+
+    def _check(self, rule: Rule, highest: float | None) -> None:
+        if highest is None:
+            raise FovealError(f"{self._scores} holds no scores, so there is nothing to select.")
+        if rule.min_score is not None and rule.min_score > highest:
+            raise FovealError(
+                f"Nothing scores {rule.min_score:g}: the highest is {highest:g}. Lower --min-score."
+            )
+        for _, (first, *others) in groupby(self._select(REPEATED), attrgetter("path", "key")):
+            for other in others:
+                check_agree(first, other, self._scores)
+        if not rule.best_of_group:
+            return
+        self._db.execute("CREATE INDEX by_group ON distinct_rows ([group])")
+        if not self._db.execute("SELECT 1 FROM rows WHERE [group] IS NOT NULL").fetchone():
+            raise FovealError(
+                f"{self._scores} has no groups. Score again with --groups, or drop --best-of-group."
+            )
+
+
+_fields_of = attrgetter(*FIELDS)
+
+
+def _to_cells(row: Score) -> tuple[Any, ...]:
+    return os.fsencode(str(row.path)), row.key and os.fsencode(row.key), *_fields_of(row)
+
+
+def _to_row(cells: tuple[Any, ...]) -> Score:
+    path, key, *others = cells
+    fields = dict(zip(FIELDS, others, strict=True))
+    return Score(os.fsdecode(path), key=key and os.fsdecode(key), **fields)

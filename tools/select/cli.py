@@ -1,0 +1,64 @@
+"""The options of `foveal select`."""
+
+import math
+import re
+from fractions import Fraction
+from pathlib import Path
+
+import click
+
+from foveal.runtime.commands import PATH
+
+
+def _parse_top(_ctx: click.Context, _option: object, text: str | None) -> int | Fraction | None:
+    """A number of photos, or a share of them."""
+    if text is None:
+        return None
+    if re.fullmatch(r"\d{1,18}", text) and int(text):
+        return int(text)
+    if (match := re.fullmatch(r"(\d*\.?\d+) ?%", text)) and 0 < Fraction(match[1]) <= 100:
+        return Fraction(match[1]) / 100
+    raise click.BadParameter("Give a count such as 500, or a share up to 100% such as 2.5%.")
+
+
+@click.command()
+@click.argument("scores", type=PATH)
+@click.option("--top", metavar="N|P%", callback=_parse_top, help="Keep this many of the best.")
+@click.option("--min-score", type=float, help="Keep those that score at least this.")
+@click.option(
+    "--best-of-group",
+    is_flag=True,
+    help="Keep one photo of each burst or set of copies: the best by quality, else by score.",
+)
+@click.option("--out", type=PATH, required=True, help="A new or empty folder.")
+@click.option(
+    "--as",
+    "form",
+    type=click.Choice(["files", "links", "tars", "parquet"]),
+    help="[default: the form that they came in]",
+)
+@click.option(
+    "--allow-changed", is_flag=True, help="Accept pictures that changed after the scoring."
+)
+def select(
+    scores: Path,
+    top: int | Fraction | None,
+    min_score: float | None,
+    best_of_group: bool,
+    out: Path,
+    form: str | None,
+    allow_changed: bool,
+) -> None:
+    """Copy the best photos or samples in SCORES, a file that `foveal score` wrote.
+
+    Captions, JSON and sidecars go with them. No original is changed or removed.
+    """
+    if top is None and min_score is None and not best_of_group:
+        raise click.UsageError("Say which to keep, with --top, --min-score or --best-of-group.")
+    if min_score is not None and not math.isfinite(min_score):
+        raise click.UsageError("Give --min-score a number.")
+
+    from foveal.tools.select.choice import Rule
+    from foveal.tools.select.command import select_best
+
+    select_best(scores, Rule(top, min_score, best_of_group), out, form, allow_changed)

@@ -1,0 +1,101 @@
+"""The chosen photo files, laid out as they are below the folder that they share."""
+
+import os
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from foveal.pipeline.photos.listing import SIDECAR_SUFFIXES
+from foveal.runtime.errors import FovealError
+from foveal.shards.containers.tar import without_suffix
+from foveal.tools.select.sources import Item, photo_item
+
+Row = tuple[str, float | None]  # A photo's `path` and `score`.
+
+DARKTABLE_COPY = re.compile(r"(.+)_\d{2,}(\.\w+)\.xmp")  # A duplicate's edits: `a_01.jpg.xmp`.
+# Google Takeout cuts `a.jpg.supplemental-metadata` to this length, before any `(1)` and `.json`.
+TAKEOUT_LONGEST = 46
+TAKEOUT_ENDS = "|".join(re.escape(".supplemental-metadata"[:n]) for n in range(23))
+TAKEOUT_JSON = re.compile(rf"(.+?)(?:{TAKEOUT_ENDS})(\(\d+\))?\.json")
+
+
+class Photos:
+    """Chosen photos on a disk, by folder, so that each folder is searched for sidecars once."""
+
+    def __init__(self) -> None:
+        self._folders: dict[str, dict[str, Row]] = defaultdict(dict)
+
+    def add(self, file: str, row: Row) -> None:
+        folder, name = os.path.split(file)
+        # After a link, only the file system knows where `..` leads.
+        absolute = os.path.realpath if ".." in folder.split(os.sep) else os.path.abspath  # noqa: PTH206
+        self._folders[absolute(folder)][name] = row
+
+    def copy(self, out: Path, advance: Callable[[int], None], *, as_links: bool) -> None:
+        """Sidecars are always copied, since an editor would write through a link to one."""
+        shared: set[Path] = set()  # `a.xmp` belongs to both `a.nef` and `a.jpg`.
+        for photo, _, name, sidecars in self._walk():
+            target = out / name
+            target.parent.mkdir(parents=True, exist_ok=True)
+            if as_links:
+                _unused(target, photo).symlink_to(photo)
+            else:
+                shutil.copy2(photo, _unused(target, photo))
+            for sidecar in set(sidecars) - shared:
+                shutil.copy2(sidecar, _unused(target.with_name(sidecar.name), sidecar))
+            shared.update(sidecars)
+            advance(1)
+
+    def items(self) -> Iterator[Item]:
+        for photo, row, name, sidecars in self._walk():
+            yield photo_item(photo, *row, name, sidecars)
+
+    def _walk(self) -> Iterator[tuple[Path, Row, Path, list[Path]]]:
+        """Each photo with its row, its path below the shared folder, and its sidecars."""
+        root = os.path.commonpath(list(self._folders)) if self._folders else ""
+        for name, rows in self._folders.items():
+            folder = Path(name)
+            sidecars, below = _sidecars(folder, rows), folder.relative_to(root)
+            for photo, row in rows.items():
+                found = [folder / sidecar for sidecar in sorted(sidecars.get(photo, ()))]
+                yield folder / photo, row, below / photo, found
+
+
+def _sidecars(folder: Path, photos: Collection[str]) -> dict[str, set[str]]:
+    """For each photo's name, the likes of `a.xmp`, `a.jpg.xmp` and `a.txt` in its folder."""
+    owners, in_takeout, sidecars = defaultdict(list), defaultdict(list), defaultdict(set)
+    for photo in photos:
+        for stem in photo, without_suffix(photo):
+            owners[stem].append(photo)
+        in_takeout[_takeout_name(photo)].append(photo)
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name = entry.name
+            if name.lower().endswith(SIDECAR_SUFFIXES) and name not in photos and entry.is_file():
+                found = owners.get(stem := without_suffix(name), [])
+                if (copy := DARKTABLE_COPY.fullmatch(name)) and not (folder / stem).exists():
+                    found = owners.get(copy[1] + copy[2], [])
+                elif takeout := TAKEOUT_JSON.fullmatch(name):
+                    stem = takeout[1] + (takeout[2] or "")
+                    found = found + in_takeout.get(stem, []) + owners.get(stem, [])
+                for photo in found:
+                    sidecars[photo].add(name)
+    return sidecars
+
+
+def _takeout_name(photo: str) -> str:
+    """Google Takeout calls `a(1).jpg` `a.jpg(1)`, and gives an edited copy no JSON of its own."""
+    stem, suffix = os.path.splitext(photo)  # noqa: PTH122 - a Path is slow to make
+    stem, number = re.findall(r"(?s)(.*?)(?:-edited)?(\(\d+\))?$", stem)[0]
+    return (stem + suffix)[:TAKEOUT_LONGEST] + number
+
+
+def _unused(target: Path, source: Path) -> Path:
+    if os.path.lexists(target):
+        raise FovealError(
+            f"{source} and another file have names that differ only in case or accents, and the "
+            "disk of --out takes them for one. Choose another disk, or add --as tars."
+        )
+    return target

@@ -1,0 +1,1 @@
+"""What a trained model is on disk: its card, weights and progress."""
