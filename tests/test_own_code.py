@@ -25,8 +25,8 @@ from foveal.train.checkpoints.own_code import own_code_digests
 from foveal.train.runs.directory import read_summary, write_summary
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process, edit, invoke, write_examples
+from tests.pipeline.building.test_remote import Cluster
 from tests.pipeline.conftest import without_a_cluster  # noqa: F401
-from tests.pipeline.executors.test_remote import Cluster
 from tests.samples import SPLITS, contents, picture, rated_folder, run
 
 pytestmark = pytest.mark.usefixtures("without_a_cluster")

@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.shards.codec import Member
 from foveal.shards.private_metadata import strip_metadata
-from tests.pipeline.test_decoding import saved
+from tests.pipeline.photos.test_decoding import saved
 from tests.samples import picture
 
 PHOTO = picture(2, (96, 64))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from foveal.tools.score.command import Options, Output, score_photos
-from tests.pipeline.executors.test_remote import Cluster
+from tests.pipeline.building.test_remote import Cluster
 from tests.shards.containers.files import img2dataset, jpeg
 
 pytestmark = pytest.mark.slow

@@ -25,7 +25,7 @@ from foveal.tools.score.command import Output, score_photos
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import MODELS
 from foveal.train.runs.lookup import load_run
-from tests.pipeline.executors.test_faults import CRASHING_DECODER
+from tests.pipeline.building.test_faults import CRASHING_DECODER
 from tests.samples import contents, kill, picture, run, started, wait_until
 
 pytestmark = pytest.mark.slow

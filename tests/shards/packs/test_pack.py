@@ -195,7 +195,7 @@ def test_the_manuals_loader_batches_any_labels_with_more_workers_than_tars(
         labels.scores[:] = np.nan
     store.save(labels)
     pack(store, ["view"], tmp_path / "ava-pack")
-    manual = (Path(__file__).parents[2] / "docs/storage.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/storage.md").read_text()
     example, names = re.search(r"```python\n(import glob.*?)\nfor batch", manual, re.DOTALL)[1], {}
     monkeypatch.chdir(tmp_path)
     exec(example, names)

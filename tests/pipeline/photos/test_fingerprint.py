@@ -7,7 +7,7 @@ from PIL import Image, ImageCms
 
 from foveal.pipeline.photos.decoding.fingerprint import fingerprint
 from foveal.pipeline.stages.ingest import Ingest
-from tests.pipeline.test_decoding_formats import SENSOR, dng
+from tests.pipeline.photos.test_decoding_formats import SENSOR, dng
 from tests.scenery import landscape
 
 FORMS = ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "GIF", "BMP"]

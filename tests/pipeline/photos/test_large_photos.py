@@ -16,8 +16,8 @@ from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
 from foveal.train.builtin import NAMES, load_builtin
 from foveal.train.checkpoints.recipe_check import check_init, check_recipe
-from tests.pipeline.test_decoding import saved, with_orientation
-from tests.pipeline.test_decoding_formats import dng
+from tests.pipeline.photos.test_decoding import saved, with_orientation
+from tests.pipeline.photos.test_decoding_formats import dng
 from tests.samples import gap, picture
 
 FULL, REDUCED = Ingest(), Ingest(decode="reduced")

@@ -14,7 +14,7 @@ from foveal.pipeline.photos.decoding.fingerprint import fingerprint
 from foveal.shards.containers import tar
 from tests.samples import picture
 from tests.shards.containers.files import jpeg, write_parquet, write_tar
-from tests.tools.test_selection import (
+from tests.tools.select.test_selection import (
     in_own_folder,  # noqa: F401
     make,
     members,

@@ -10,7 +10,7 @@ from PIL import Image
 
 from foveal.pipeline.photos.decoding import Rejected, is_worth_retrying
 from foveal.pipeline.stages.ingest import Ingest
-from tests.pipeline.test_decoding import CLEAN, GREY, pixels, saved, with_orientation
+from tests.pipeline.photos.test_decoding import CLEAN, GREY, pixels, saved, with_orientation
 from tests.samples import gap, picture
 
 SCENE = np.asarray(CLEAN)

@@ -10,7 +10,7 @@ from PIL import Image, PngImagePlugin
 
 from foveal.pipeline.photos.decoding import BROKEN, Rejected, is_worth_retrying, readers
 from foveal.pipeline.stages.ingest import Ingest
-from tests.pipeline.test_decoding import pixels, saved
+from tests.pipeline.photos.test_decoding import pixels, saved
 from tests.samples import picture
 
 PHOTO = picture(0, (400, 304))

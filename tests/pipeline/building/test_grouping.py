@@ -16,7 +16,7 @@ from foveal.tools.score_files.likeness import signature_and_thumbnail
 from foveal.tools.score_files.row import Score
 from tests.samples import contents
 from tests.scenery import landscape
-from tests.tools.test_groups import exif
+from tests.tools.score_files.test_groups import exif
 
 pytestmark = pytest.mark.usefixtures("without_a_cluster")
 CAMERA = "SN-4815162342"

@@ -14,7 +14,7 @@ from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.evaluation.predictions import predict
 from foveal.train.evaluation.statistics import evaluate
 from tests.samples import picture
-from tests.tools.test_gallery import preview
+from tests.tools.preview.test_gallery import preview
 
 pytestmark = pytest.mark.slow
 
