@@ -4,7 +4,7 @@ import posixpath
 
 from foveal.pipeline.datasets.table import LabelTable
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_names import is_photo
+from foveal.runtime.photo_formats import is_photo
 from foveal.runtime.tables.cells import PHOTO_HEADING, is_number
 from foveal.runtime.tables.formats import SAMPLE_ROWS
 from foveal.runtime.tables.photo_matching import clean_path

@@ -14,7 +14,7 @@ from PIL.ExifTags import Base as Tag
 from foveal.pipeline.metadata.embedded import Embedded, read_embedded
 from foveal.pipeline.metadata.xmp import BadXmp, Xmp
 from foveal.pipeline.photos.decoding.reasons import Rejected
-from foveal.runtime.photo_names import RAW_SUFFIXES, is_photo
+from foveal.runtime.photo_formats import RAW_SUFFIXES, is_photo
 from foveal.runtime.text import pluralize, summarize_names
 
 RATING = "xmp:Rating"

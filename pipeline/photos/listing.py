@@ -8,9 +8,14 @@ from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 
-from foveal.pipeline.photos.decoding.formats import SIGNATURE_BYTES, format_of
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_names import COMMON_SUFFIXES, is_photo
+from foveal.runtime.photo_formats import (
+    COMMON_SUFFIXES,
+    SIDECAR_SUFFIXES,
+    SIGNATURE_BYTES,
+    format_of,
+    is_photo,
+)
 from foveal.runtime.storage import Location, ObjectInfo, Url, storage
 from foveal.runtime.terminal import say
 from foveal.runtime.text import pluralize, summarize_names
@@ -18,10 +23,6 @@ from foveal.runtime.threads import map_ahead
 
 # Videos and their thumbnails that start as a photo does.
 VIDEO_SUFFIXES = (".thm", ".mjpg", ".mjpeg", ".crm")
-SIDECAR_SUFFIXES = (
-    *(".xmp", ".acr", ".aae", ".pp3", ".arp", ".dop", ".on1", ".rrdata"),
-    *(".json", ".txt", ".caption", ".xml", ".yml", ".mov", ".mp4", ".wav"),
-)
 
 RUN_MARKERS = {"run.json", "best.pt"}  # A run's folder holds a plot, which is not a photo.
 FIT_MARKER = "foveal-fit.json"  # `foveal fit` writes it first, long before there is a model.

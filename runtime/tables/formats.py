@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_names import is_photo
+from foveal.runtime.photo_formats import is_photo
 from foveal.runtime.storage import Location, storage
 from foveal.runtime.tables.cells import NUMBER, PHOTO_HEADING, UNCALCULATED, plain
 

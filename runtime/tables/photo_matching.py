@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from unicodedata import normalize
 
-from foveal.runtime.photo_names import RAW_SUFFIXES
+from foveal.runtime.photo_formats import RAW_SUFFIXES
 
 # The same whether accents are stored as macOS or as Windows stores them.
 photo_id = partial(normalize, "NFC")

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_names import is_photo
+from foveal.runtime.photo_formats import is_photo
 from foveal.runtime.storage import Location
 from foveal.runtime.tables import cells
 from foveal.runtime.tables import formats as table_formats

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from foveal.pipeline.photos.decoding.formats import format_of
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_formats import format_of
 from foveal.shards.containers.sample import Sample, UniqueKeys
 from foveal.shards.containers.streams import open_stream
 

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from foveal.pipeline.photos.decoding.formats import format_of
-from foveal.pipeline.photos.listing import SIDECAR_SUFFIXES
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_names import is_photo
+from foveal.runtime.photo_formats import SIDECAR_SUFFIXES, format_of, is_photo
 from foveal.shards.containers.sample import Sample, TarMember, UniqueKeys
 from foveal.shards.containers.tar_members import GZIP_SUFFIXES, read_members
 

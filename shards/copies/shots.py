@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from zlib_ng.zlib_ng import crc32
 
-from foveal.runtime.photo_names import RAW_SUFFIXES
+from foveal.runtime.photo_formats import RAW_SUFFIXES
 from foveal.shards.copies.search import similar_pairs, similarity
 from foveal.shards.copies.signatures import Signatures, details, likeness
 from foveal.shards.labels import Rows

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from foveal.pipeline.photos.listing import Listing, find_photos, list_objects, walk
 from foveal.runtime.errors import FovealError, check_format
-from foveal.runtime.photo_names import is_photo
+from foveal.runtime.photo_formats import is_photo
 from foveal.runtime.storage import Location, Url, storage
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize

@@ -16,9 +16,10 @@ from PIL.ExifTags import IFD, Base
 from foveal.pipeline.metadata.capture import read_capture
 from foveal.pipeline.metadata.stars import Kind, RatingReader
 from foveal.pipeline.photos.decoding import Rejected, read_header
-from foveal.pipeline.photos.decoding.formats import RAW, identify
+from foveal.pipeline.photos.decoding.formats import identify
 from foveal.pipeline.photos.decoding.reasons import rejecting_damage
 from foveal.pipeline.photos.listing import program_folder
+from foveal.runtime.photo_formats import RAW
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.copies.shots import Capture
 from foveal.tools.score_files.recompression import is_made_from, read_greys

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from foveal.pipeline.photos.listing import SIDECAR_SUFFIXES
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_formats import SIDECAR_SUFFIXES
 from foveal.shards.containers.tar import without_suffix
 from foveal.tools.select.sources import Item, photo_item
 

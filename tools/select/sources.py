@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from foveal.pipeline.photos.decoding.formats import format_of
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_formats import format_of
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.containers import is_parquet, read_samples
 from foveal.shards.containers.parquet import (

@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_names import is_photo
+from foveal.runtime.photo_formats import is_photo
 from foveal.runtime.tables.cells import PHOTO_HEADING
 from foveal.runtime.tables.photo_matching import clean_path, loose_matches, numeric_ids
 from foveal.runtime.tables.table import Table

@@ -8,8 +8,9 @@ from PIL import Image, UnidentifiedImageError
 from foveal.pipeline.photos.decoding import damage, heif, raw, tiff
 from foveal.pipeline.photos.decoding.colour import COLOUR_TAGS
 from foveal.pipeline.photos.decoding.drafts import DRAFT_PIXELS
-from foveal.pipeline.photos.decoding.formats import RAW, identify
+from foveal.pipeline.photos.decoding.formats import identify
 from foveal.pipeline.photos.decoding.reasons import BROKEN, Rejected, check_size, rejecting_damage
+from foveal.runtime.photo_formats import RAW
 from foveal.shards.private_metadata import jpeg_segments
 
 # These decoders mistake a failed read for damage, so a file up to this size is read beforehand.
