@@ -12,19 +12,17 @@ from foveal.runtime.commands import (
     NameIn,
     comma_separated,
     device_option,
-    json_option,
     overwrite_option,
-    shards_option,
 )
-from foveal.runtime.storage import Location
+from foveal.tools.bench.cli import bench
 from foveal.tools.fit.cli import fit
 from foveal.tools.info import info
 from foveal.tools.preview.cli import preview
+from foveal.tools.reproduce.cli import reproduce
 from foveal.tools.score.cli import score
 from foveal.tools.select.cli import select
 from foveal.tools.stars.cli import stars
 from foveal.train.builtin import COMBINED
-from foveal.train.options import COUNT, protocol_options, schedule_options, seed_list
 
 
 @click.group(cls=Commands)
@@ -33,7 +31,7 @@ def main() -> None:
     """Score photos with aesthetics models. `pipeline` builds shards, and `train` trains models."""
 
 
-for command in score, select, stars, fit, preview, info:
+for command in score, select, stars, fit, preview, info, reproduce, bench:
     main.add_command(command)
 
 
@@ -62,39 +60,6 @@ def export(run: Path, out: Path, overwrite: bool) -> None:
 
     difference = export(run, out, overwrite=overwrite)
     show(f"Wrote {out}. In onnxruntime its scores are within {difference:.4f} of {run}'s.")
-
-
-@main.command()
-@shards_option
-@click.option("--out", type=PATH, default="runs/reproduce", help="The folder for runs and tables.")
-@click.option("--paper", type=click.Choice(["ffven", "multicolumn", "both"]), default="both")
-@click.option("--backbone", type=click.Choice(["vgg19", "vgg16"]), default="vgg19")
-@click.option("--seeds", default="0", callback=seed_list, help="Such as 0,1,2.")
-@click.option("--plan", is_flag=True, help="List the runs and their status, and stop.")
-@schedule_options
-@protocol_options
-@device_option
-def reproduce(
-    shards: Location,
-    out: Path,
-    paper: str,
-    backbone: str,
-    seeds: list[int],
-    plan: bool,
-    device: str,
-    **options: Any,
-) -> None:
-    """Train what the two papers' tables need, and write the tables as Markdown and CSV."""
-    from foveal.shards import open_shards
-    from foveal.train.settings import Settings
-
-    store = open_shards(shards)
-
-    from foveal.tools.reproduce import reproduce
-    from foveal.tools.reproduce.experiments import Experiments
-
-    experiments = Experiments(store, out, Settings(**options), seeds, device)
-    reproduce(experiments, paper, backbone, only_plan=plan)
 
 
 @main.command()
@@ -131,30 +96,3 @@ def completion(shell: str) -> None:
     assert script
     for name, group in {"foveal": main, "pipeline": pipeline, "train": train}.items():
         click.echo(script(group, {}, name, f"_{name.upper()}_COMPLETE").source())
-
-
-@main.command()
-@click.option(
-    "--jobs",
-    default="build,train-ffven,score,score-siglip,score-siglip-camera",
-    callback=comma_separated,
-    help="The jobs to time, or all. A wrong name lists them.",
-)
-@click.option(
-    "--photos",
-    type=COUNT,
-    help="How many.  [default: 20000 on a GPU, else 500; of camera photos, 2000 or 200]",
-)
-@click.option("--root", type=PATH, help="Use the photos in this folder instead of synthetic ones.")
-@click.option("--batch-size", type=COUNT, default=16, help="For training.")
-@click.option("--baseline/--no-baseline", default=True, help="Also time the plain baseline.")
-@click.option("--steady/--whole", default=None, help="Leave out start-up.  [default: on a GPU]")
-@json_option
-@device_option
-def bench(as_json: bool, **options: Any) -> None:
-    """Time Foveal beside a plain baseline. Scratch files go to $TMPDIR."""
-    from foveal.runtime.terminal import show_json
-    from foveal.tools.bench import run_bench, show_bench
-
-    result = run_bench(**options)
-    (show_json if as_json else show_bench)(result)

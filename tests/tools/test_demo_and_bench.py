@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from foveal.shards import open_shards
-from foveal.tools.bench import Bench, _figures, baseline
+from foveal.tools.bench import baseline
+from foveal.tools.bench.command import Bench, _figures
 from foveal.tools.bench.jobs import JOBS
 from foveal.tools.bench.timing import Timing
 from foveal.train.evaluation.predictions import predict

@@ -81,8 +81,8 @@ def evaluate(
     from foveal.runtime.terminal import show_json
     from foveal.shards import open_shards
     from foveal.train.evaluation import report, statistics
-    from foveal.train.evaluation.methods import NOT_CSV_SUFFIXES, Method, results_of
-    from foveal.train.evaluation.table import TableOptions
+    from foveal.train.evaluation.arguments import NOT_CSV_SUFFIXES, Method, results_of
+    from foveal.train.evaluation.prediction_table import TableOptions
 
     store, method = open_shards(shards), Method.parse(str(run), may_have_name=False)
     if predictions:
@@ -130,8 +130,8 @@ def compare(
     from foveal.runtime.terminal import show_json
     from foveal.shards import open_shards
     from foveal.train.evaluation import report, statistics
-    from foveal.train.evaluation.methods import Method, results_of
-    from foveal.train.evaluation.table import TableOptions
+    from foveal.train.evaluation.arguments import Method, results_of
+    from foveal.train.evaluation.prediction_table import TableOptions
     from foveal.train.metrics import TITLES
 
     if as_json and form not in (None, "json"):

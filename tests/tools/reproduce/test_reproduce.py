@@ -3,7 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from foveal.tools.reproduce import papers, reproduce
+from foveal.tools.reproduce import papers
+from foveal.tools.reproduce.command import reproduce
 from foveal.tools.reproduce.experiments import Experiments
 from foveal.tools.reproduce.tables import Results, most_voted_table, parameter_table
 from foveal.train.evaluation.predictions import predict

@@ -10,8 +10,8 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate, on_disk
 from foveal.shards.store import Store
 from foveal.train.builtin import NAMES
+from foveal.train.evaluation.prediction_table import TableOptions, read_predictions
 from foveal.train.evaluation.results import Results
-from foveal.train.evaluation.table import TableOptions, read_predictions
 from foveal.train.runs.series import read_series
 
 NOT_CSV_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
@@ -69,7 +69,7 @@ def results_of(
     }
     if runs := [method for method in methods if method not in found]:
         # Only here, so that tables do not wait for torch.
-        from foveal.train.evaluation.pooling import predict_series
+        from foveal.train.evaluation.folds_and_seeds import predict_series
         from foveal.train.evaluation.predictions import Predictor
 
         predictor = Predictor(store, device, keep_copies)
