@@ -12,10 +12,10 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 from skimage import data
 
+from foveal.pipeline.photos.expand import expand
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import write_csv, write_if_changed
 from foveal.runtime.threads import core_count, in_batches, map_ahead
-from foveal.tools.scorer.preprocess import expand
 
 VOTES_NAME = "synthetic-votes.csv"
 VOTES_HEADER = ["photo", "split", *(f"vote_{rating}" for rating in range(1, 11))]

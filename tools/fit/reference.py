@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 import torch
 
+from foveal.pipeline.photos.expand import expand
 from foveal.runtime.storage import Location, on_disk
 from foveal.runtime.tables.photo_matching import photo_id
 from foveal.runtime.terminal import progress, say
@@ -16,7 +17,7 @@ from foveal.shards.codec import Array
 from foveal.shards.labels import Labels
 from foveal.shards.reader import Reader
 from foveal.shards.recipe import digest
-from foveal.tools.scorer.preprocess import Preprocessor, expand
+from foveal.tools.scorer.preprocess import Preprocessor
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.data.feature_cache import CachedFeatureLoader, FeatureCache
 from foveal.train.data.loader import Loader

@@ -62,8 +62,8 @@ def preview(
         check_may_write(out, overwrite, chain(paths, scored_files(paths[0])))
         page = preview_scores(paths[0], thumbnails, image_column, allow_changed)
     else:
+        from foveal.pipeline.photos.expand import expand
         from foveal.tools.preview.command import preview_photos, preview_store, score_and_preview
-        from foveal.tools.scorer.preprocess import expand
 
         check_may_write(out, overwrite, chain(filter(None, (run, shards)), expand(paths)))
         if shards:

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from foveal.pipeline.building.store_stages import configure_stages
+from foveal.pipeline.photos.expand import expand
 from foveal.runtime import plugins
 from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError
@@ -19,7 +20,7 @@ from foveal.tools.preview.tiles import PhotoViews, read_photo_views
 from foveal.tools.score_files.groups import find_groups
 from foveal.tools.score_files.row import Score
 from foveal.tools.score_files.writer import DIGITS
-from foveal.tools.scorer.preprocess import Preprocessor, expand
+from foveal.tools.scorer.preprocess import Preprocessor
 from foveal.tools.scorer.scorer import Scorer
 from foveal.train.checkpoints.card import Card
 from foveal.train.evaluation.predictions import predict

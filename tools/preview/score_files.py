@@ -31,7 +31,7 @@ def preview_scores(
 ) -> Page:
     """A gallery of at most `room` of the file's photos."""
     find = ScoredFiles(file).resolve
-    rows, changes = list(read_scores(file)), Changes(file, allow_changed)
+    rows, changes = list(read_scores(file)), None if allow_changed else Changes(file)
     gallery = make_gallery(rows, room, shortened(file), find, image_column, changes)
     scores = gallery.ranking.scores
     high, low = (f"{score.score:.{gallery.digits}f}" for score in (scores[0], scores[-1]))

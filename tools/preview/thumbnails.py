@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from foveal.pipeline.photos.decoder_pool import DecoderPool
 from foveal.pipeline.photos.decoding import Rejected, read_header
 from foveal.pipeline.photos.decoding.formats import identify
 from foveal.pipeline.photos.decoding.heif import open_heic
@@ -24,13 +25,12 @@ from foveal.shards.containers import read_samples
 from foveal.shards.recipe import REDUCED
 from foveal.tools.score_files.changes import Changes
 from foveal.tools.score_files.row import Score
-from foveal.tools.scorer.decoder_pool import DecoderPool, Decoding
 
 SIDE, QUALITY = 256, 75
 SMALLEST_COPY = 160, 160
 CHANGED = "changed since it was scored"
 
-Source = str | bytes | Rejected  # A file, its content, or why there is neither.
+Content = str | bytes | Rejected  # A file, its content, or why there is neither.
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,10 @@ def data_url(image: Image.Image, side: int = 480, quality: int = 88) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
 
 
+def _thumbnail_url(file: Location | bytes) -> str:
+    return data_url(ThumbnailIngest(SIDE, REDUCED).from_file(file).image, SIDE, QUALITY)
+
+
 def make_thumbnails(
     scores: Sequence[Score],
     find: Callable[[str], str],
@@ -76,21 +80,16 @@ def make_thumbnails(
     changes: Changes | None = None,
 ) -> dict[Score, Thumbnail]:
     """Decode these photos and samples. `find` says where a score's `path` leads."""
-    decoders, decoding = DecoderPool(), Decoding(ThumbnailIngest(SIDE, REDUCED), fingerprints=False)
+    decoders = DecoderPool()
 
-    def make(item: tuple[Score, Source]) -> tuple[Score, Thumbnail]:
-        score, source = item
-        try:
-            if isinstance(source, Rejected):
-                raise source
-            image = source if isinstance(source, bytes) else None
-            if changes and not changes.allow and changes.has_changed(score, image):
-                raise Rejected(CHANGED)
-            return score, Thumbnail(
-                data_url(decoders.decode(decoding, source).photo.image, SIDE, QUALITY)
-            )
-        except Rejected as reason:
-            return score, Thumbnail(error=str(reason))
+    def make(item: tuple[Score, Content]) -> tuple[Score, Thumbnail]:
+        score, content = item
+        if isinstance(content, Rejected):
+            return score, Thumbnail(error=str(content))
+        if changes and changes.has_changed(score, content if isinstance(content, bytes) else None):
+            return score, Thumbnail(error=CHANGED)
+        (url,) = decoders.map(_thumbnail_url, [content])
+        return score, Thumbnail(error=str(url)) if isinstance(url, Rejected) else Thumbnail(url)
 
     thumbnails = {}
     sources, threads = _sources(scores, find, image_column), core_count()
@@ -107,7 +106,7 @@ def make_thumbnails(
 
 def _sources(
     scores: Sequence[Score], find: Callable[[str], str], image_column: str | None
-) -> Iterator[tuple[Score, Source]]:
+) -> Iterator[tuple[Score, Content]]:
     """Each score's file or encoded image. A container is read once, up to its last wanted key."""
     wanted: dict[tuple[str, str | None], dict[str, list[Score]]]
     wanted = defaultdict(lambda: defaultdict(list))

@@ -15,12 +15,12 @@ from typing import BinaryIO
 
 from braceexpand import braceexpand
 
+from foveal.pipeline.photos.expand import expand
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate
 from foveal.shards.containers import is_container
 from foveal.shards.containers.streams import WEB_URL
 from foveal.tools.score.folders import data_set_in
-from foveal.tools.scorer.preprocess import expand
 
 STDIN = "-"
 BRACES = re.compile(r"\{[^{}]*(,|\.\.)[^{}]*\}")

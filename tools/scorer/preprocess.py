@@ -5,29 +5,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
 
+from foveal.pipeline.photos.decoder_pool import DecoderPool
 from foveal.pipeline.photos.decoding import BROKEN, DECODER_ERRORS, Rejected
-from foveal.pipeline.photos.listing import find_photos, walk
+from foveal.pipeline.photos.expand import expand
 from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import run_stages
 from foveal.pipeline.stages.batch import Batch, batch_size_for, gpu_lock, prefers_canvas
 from foveal.pipeline.stages.config import Stages
-from foveal.runtime.terminal import say
-from foveal.runtime.text import pluralize
 from foveal.runtime.threads import core_count, in_batches, map_ahead
 from foveal.runtime.transfers import fetch
 from foveal.shards.codec import Array
 from foveal.shards.recipe import PHOTO, Parameters
-from foveal.tools.scorer.decoder_pool import DecoderPool, Decoding
+from foveal.tools.scorer.decoding import Decoding
 
 Input = str | bytes | bytearray | memoryview | os.PathLike[str] | Image.Image | Array
-Item = TypeVar("Item", bound=Input)
 Snapshot = str | bytes | Image.Image | Rejected
 
 CHUNKS_PER_BATCH = 8
@@ -43,26 +39,6 @@ class Preprocessed:
     fingerprint: str | None = None
     error: str | None = None
     views: dict[str, Array] = field(default_factory=dict)
-
-
-def expand(inputs: Iterable[Item], *, report: bool = False) -> Iterator[Item | Path]:
-    """Replace each folder with the photos below it. `report` counts other files on stderr."""
-    other_files, example = 0, None
-    for item in inputs:
-        if isinstance(item, str | os.PathLike) and os.path.isdir(item):  # noqa: PTH112 - it never raises
-            unreadable: list[Path] = []
-            for prefix, names in walk(Path(item), unreadable.append, report=report):
-                folder = Path(item, prefix)
-                photos = find_photos(folder, names)
-                if len(photos) < len(names):
-                    other_files += len(names) - len(photos)
-                    example = example or folder / min(set(names).difference(photos))
-                yield from (folder / name for name in photos)
-            yield from unreadable  # So that they get an error, as unreadable files do.
-        else:
-            yield item
-    if report and other_files:
-        say(f"Left out {pluralize(other_files, 'other file')} (not photos), such as {example}.")
 
 
 class Preprocessor:
@@ -125,14 +101,15 @@ class Preprocessor:
 
     def _decode(self, decoding: Decoding, items: list[Snapshot]) -> list[Preprocessed]:
         files = [item for item in items if isinstance(item, str | bytes)]
-        from_files = iter(self._decoders.decode_all(decoding, files) if files else ())
+        from_files = iter(self._decoders.map(decoding, files) if files else ())
         decoded = []
         for item in items:
-            if isinstance(item, str | bytes):
-                result = next(from_files)
-            else:
-                result = item if isinstance(item, Rejected) else decoding(item)
             path = item if isinstance(item, str) else None
+            try:
+                result = next(from_files) if isinstance(item, str | bytes) else item
+                result = decoding(result) if isinstance(result, Image.Image) else result
+            except Rejected as reason:
+                result = reason
             if isinstance(result, Rejected):
                 decoded.append(Preprocessed(path, error=str(result)))
             else:

@@ -165,17 +165,14 @@ def settings():
 Image.init()  # Pillow registers its own formats as they are first needed.
 before = settings()
 from foveal.pipeline.stages.ingest import Ingest, Rejected
-from foveal.tools.scorer.decoder_pool import DecoderPool, Decoding
+from foveal.pipeline.photos.decoder_pool import DecoderPool
 
 pool = DecoderPool()
 
 def read(path):
-    try:
-        return pool.decode(Decoding(Ingest()), str(path)).photo.pixels.shape
-    except Rejected as reason:
-        return reason
-    finally:
-        assert settings() == before
+    (photo,) = pool.map(Ingest().from_file, [str(path)])
+    assert settings() == before
+    return photo if isinstance(photo, Rejected) else photo.pixels.shape
 
 print(*ThreadPoolExecutor(4).map(read, sorted(Path().iterdir())), sep="\\n")
 """

@@ -8,10 +8,10 @@ from click.testing import CliRunner
 
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import Source
+from foveal.pipeline.photos.expand import expand
 from foveal.runtime.files import lock_folder
 from foveal.runtime.weights import WeightsUnavailable
 from foveal.tools.cli import main
-from foveal.tools.scorer.preprocess import expand
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.cli import main as train_main
 from foveal.train.models.base import Model

@@ -5,9 +5,9 @@ import numpy as np
 import psutil
 import pytest
 
+from foveal.pipeline.photos.decoder_pool import DecoderPool
 from foveal.pipeline.photos.decoding import CRASHES
 from foveal.pipeline.stages.ingest import Ingest
-from foveal.tools.scorer.decoder_pool import DecoderPool, Decoding
 from tests.samples import picture
 
 
@@ -17,7 +17,7 @@ def decodes(tmp_path):
     picture(0).save(tmp_path / "a.png")
     path = tmp_path / "a.png"
     return lambda pool: np.array_equal(
-        pool.decode(Decoding(Ingest()), os.path.relpath(path)).photo.pixels, picture(0)
+        pool.map(Ingest().from_file, [os.path.relpath(path)])[0].pixels, picture(0)
     )
 
 
@@ -52,6 +52,6 @@ class Crashing(Ingest):
 def test_a_crash_costs_only_its_own_file_among_several(tmp_path):
     picture(0).save(path := tmp_path / "a.png")
     files = [str(path), b"crash", b"", path.read_bytes()]
-    first, crashed, empty, last = DecoderPool().decode_all(Decoding(Crashing()), files)
+    first, crashed, empty, last = DecoderPool().map(Crashing().from_file, files)
     assert (str(crashed), str(empty)) == (CRASHES, "empty file")
-    assert first.photo.digest == last.photo.digest
+    assert first.digest == last.digest
