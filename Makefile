@@ -6,7 +6,7 @@ PACKAGES := runtime shards pipeline train tools
 # Two processes share the cores, so OpenMP's idle threads must sleep instead of spinning.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test quick lint builtin
+.PHONY: install bytecode demo test quick lint builtin
 
 install: .venv/installed
 
@@ -21,10 +21,14 @@ demo: install
 builtin: install
 	$(BIN)/python -m foveal.tools.remake_builtin --oasis "$(OASIS)" --live "$(LIVE)"
 
-test: install
+# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would compile the source.
+bytecode: install
+	$(BIN)/python -m compileall -q $(PACKAGES)
+
+test: bytecode
 	$(PYTEST)
 
-quick: install
+quick: bytecode
 	$(PYTEST) -m 'not slow'
 
 # mypy cannot follow package_dir, so it reads the packages through links under their real names.

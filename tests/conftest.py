@@ -1,6 +1,5 @@
 import shutil
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import pytest
@@ -8,11 +7,13 @@ import torch
 from hypothesis import settings as hypothesis_settings
 
 from foveal.pipeline.building.build import build_shards
+from foveal.pipeline.datasets import Source
 from foveal.runtime.process import own_process
 from foveal.shards import open_shards
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 from tests.samples import SPLITS, rated_folder
+from tests.sharing import SharedFolders
 
 hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50
@@ -39,14 +40,30 @@ def reference_data():
 
 
 @pytest.fixture(scope="session")
-def source(tmp_path_factory):
-    return rated_folder(tmp_path_factory.mktemp("rated") / "photos", 20, splits=SPLITS)
+def shared(tmp_path_factory):
+    folders = SharedFolders(tmp_path_factory)
+    yield folders
+    assert not folders.changed(), "A test changed shared files. It must work on a copy."
 
 
 @pytest.fixture(scope="session")
-def store(source, tmp_path_factory):
-    """Every view of `source`, in two shards. Tests that change it take `store_copy`."""
-    return build_shards(source, tmp_path_factory.mktemp("built") / "shards", device="cpu")
+def source(shared):
+    folder = shared.get("rated", lambda out: rated_folder(out / "photos", 20, splits=SPLITS))
+    return Source("folder", folder / "photos")
+
+
+@pytest.fixture(scope="session")
+def built_shards(shared, source):
+    return shared.get("shards", lambda out: build_shards(source, out, device="cpu"))
+
+
+@pytest.fixture(scope="session")
+def store(built_shards, tmp_path_factory):
+    """Every view of `source`, in two shards. Tests that change it take `store_copy`.
+
+    Each process has its own, because training caches features in it.
+    """
+    return open_shards(shutil.copytree(built_shards, tmp_path_factory.mktemp("built") / "shards"))
 
 
 @pytest.fixture
@@ -55,16 +72,13 @@ def store_copy(store, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def trained(store, tmp_path_factory):
+def trained(shared, store):
     """Gives the folder of a model that has taken a few steps, training it on first use."""
-    runs = tmp_path_factory.mktemp("runs")
 
-    @cache
     def folder_of(model):
         settings = Settings(model, batch_size=4, max_steps=3 if model in ("ffven", "dinov2") else 1)
         if model.endswith("-column"):
             settings = replace(settings, backbone="alexnet")
-        train(store, settings, runs / model, device="cpu")
-        return runs / model
+        return shared.get(model, lambda out: train(store, settings, out, device="cpu"))
 
     return folder_of
