@@ -70,12 +70,12 @@ def build_shards(
     """Build every view that is missing or stale."""
     from foveal.pipeline import report
     from foveal.pipeline.building import build, planning
-    from foveal.pipeline.datasets import Source
+    from foveal.pipeline.datasets import DatasetSpec
     from foveal.shards.status import status_of
 
-    label_names = options.keys() & {field.name for field in fields(Source)}
+    label_names = options.keys() & {field.name for field in fields(DatasetSpec)}
     labels = {name: options.pop(name) for name in label_names}
-    source = Source(dataset, root or Path("data", dataset), **labels)
+    source = DatasetSpec(dataset, root or Path("data", dataset), **labels)
     out = out or Path("data", f"{dataset}-shards")
     if dry_run:
         to_build = {name: options[name] for name in ("views", "settings", "limit", "prune")}

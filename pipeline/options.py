@@ -33,7 +33,7 @@ one_star_option = click.option(
     type=click.Choice(["score", "unrated"]),
     help="What one star means in darktable, which gives it to every photo on import.",
 )
-label_options = option_group(  # Each is a field of `Source`.
+label_options = option_group(  # Each is a field of `DatasetSpec`.
     click.option(
         "--labels",
         multiple=True,

@@ -76,7 +76,7 @@ class _OwnModules:
         self._is_installed = any(part in INSTALLED for part in file.parts)
         self._sources = {name: self._read(name, file)}
 
-    def source(self, name: str) -> "_Source | None":
+    def source(self, name: str) -> "_ParsedFile | None":
         if name not in self._sources:
             package, *parts = name.split(".")
             paths = [place.joinpath(*parts) for place in self.places(package)]
@@ -98,11 +98,11 @@ class _OwnModules:
         )
         return [path for path in map(Path, folders) if is_own or not _is_installed(path)]
 
-    def _read(self, name: str, file: Path) -> "_Source | None":
-        return _Source(name, file, self) if file.suffix == ".py" and file.is_file() else None
+    def _read(self, name: str, file: Path) -> "_ParsedFile | None":
+        return _ParsedFile(name, file, self) if file.suffix == ".py" and file.is_file() else None
 
 
-class _Source:
+class _ParsedFile:
     """The statements at the top level of one of the user's files."""
 
     def __init__(self, name: str, file: Path, modules: _OwnModules) -> None:

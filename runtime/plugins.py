@@ -33,7 +33,7 @@ class NotSupplied(FovealError):
 
 
 @dataclass(frozen=True)
-class Source:
+class OwnModule:
     """A module of the user's, as this process imported it."""
 
     folder: Path  # The entry of `sys.path` that holds it.
@@ -43,7 +43,7 @@ class Source:
 
 
 supplied: dict[str, str] = {}  # What the user typed, and the module or `module:Name` that it means.
-_sources: dict[str, Source] = {}
+_sources: dict[str, OwnModule] = {}
 # By module and name. Each is taken once, since the files may be edited while a command runs.
 _found: dict[tuple[str, str], tuple[object, Identity]] = {}
 _lock = Lock()
@@ -216,7 +216,7 @@ class _AfterImports:
         return _import_and_load, (dict(_sources), self.content)
 
 
-def _import_and_load(sources: dict[str, Source], content: bytes) -> Any:
+def _import_and_load(sources: dict[str, OwnModule], content: bytes) -> Any:
     with _lock:
         # A worker outlives commands, so it may hold the code as it was before an edit.
         wanted = dict(_versions(sources))
@@ -239,7 +239,7 @@ def _import_and_load(sources: dict[str, Source], content: bytes) -> Any:
     return pickle.loads(content)
 
 
-def _versions(sources: dict[str, Source]) -> Iterator[tuple[str, object]]:
+def _versions(sources: dict[str, OwnModule]) -> Iterator[tuple[str, object]]:
     for module, source in sources.items():
         yield from source.digests.items()
         yield from ((f"{module}:{name}", known) for name, known in source.identities.items())
@@ -287,7 +287,7 @@ def _record(module: ModuleType) -> None:
     """Note a module's files as it is first used, with the user's other modules beside it."""
     if module.__name__ not in _sources and (folder := _root_of(module)):
         own = _modules_beside(module.__name__, folder)
-        _sources[module.__name__] = Source(folder, _digests([sys.modules[name] for name in own]))
+        _sources[module.__name__] = OwnModule(folder, _digests([sys.modules[name] for name in own]))
 
 
 def _modules_beside(module: str, folder: Path) -> list[str]:

@@ -7,7 +7,7 @@ import torch
 from hypothesis import settings as hypothesis_settings
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.process import own_process
 from foveal.shards import open_shards
 from foveal.train.runs.launch import train
@@ -49,7 +49,7 @@ def shared(tmp_path_factory):
 @pytest.fixture(scope="session")
 def source(shared):
     folder = shared.get("rated", lambda out: rated_folder(out / "photos", 20, splits=SPLITS))
-    return Source("folder", folder / "photos")
+    return DatasetSpec("folder", folder / "photos")
 
 
 @pytest.fixture(scope="session")

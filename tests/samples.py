@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 from skimage import data
 
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 
 BIN = Path(sys.executable).parent
 SPLITS = ("train", "val", "train", "test", "train")
@@ -57,7 +57,7 @@ def rated_folder(root, count, size=None, splits=("train",)):
         votes = f"9,{number + 1},2,1,0" if dark else f"0,1,2,{number + 1},9"
         lines.append(f"{number}.jpg,{splits[number % len(splits)]},{votes}")
     (root / "votes.csv").write_text("\n".join(lines) + "\n")
-    return Source("folder", root)
+    return DatasetSpec("folder", root)
 
 
 def run(*words, ok=True, **options):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.report import show_summary
 from foveal.runtime.files import write_if_changed
 from foveal.runtime.outputs import check_output_folder
@@ -30,7 +30,7 @@ def run_demo(out: Path, device: str, workers_per_gpu: int | None) -> None:
     say(notice)
     write_demo_photos(out / "photos")
 
-    source = Source("folder", out / "photos", [out / VOTES_NAME])
+    source = DatasetSpec("folder", out / "photos", [out / VOTES_NAME])
     store = build_shards(source, out / "shards", device=device, workers_per_gpu=workers_per_gpu)
     show_summary(status_of(store))
     clean = [f"{subject}/blur-000.jpg" for subject in ("astronaut", "chelsea", "coffee")]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.commands import PATH, Commands
 from foveal.runtime.devices import CPU
 from foveal.shards.labels import Floats
@@ -38,7 +38,7 @@ MIDDLE, GAIN, SPREAD = 5.5, 0.5, 1.0
 @click.option("--out", type=PATH, default=FOLDER, help="The folder for the checkpoints.")
 def main(oasis: Path, live: Path, work: Path, out: Path) -> None:
     """Remake the built-in models."""
-    sources = {"beauty": Source("photonet", oasis), "quality": Source("folder", live)}
+    sources = {"beauty": DatasetSpec("photonet", oasis), "quality": DatasetSpec("folder", live)}
     stores = {
         name: build_shards(source, work / "shards" / name, views=["resized"], device="cpu")
         for name, source in sources.items()

@@ -8,7 +8,7 @@ from rich.filesize import decimal
 
 from foveal.pipeline.building.grouping import group_new_photos
 from foveal.pipeline.building.planning import BuildPlan, nothing_stored, plan_build, plan_rerun
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.stages.config import Overrides, in_running_order
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import lock_folder
@@ -22,7 +22,7 @@ from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 
 
 def build_shards(
-    source: Source,
+    source: DatasetSpec,
     out: Path,
     *,
     views: Sequence[str] | None = None,

@@ -11,7 +11,7 @@ from foveal.pipeline.building.job import Job, lost_photo
 from foveal.pipeline.building.rebuild import LabelsNeeded, keep_groups, read_labels, stored_labels
 from foveal.pipeline.building.sharding import OriginalFiles, plan_shards
 from foveal.pipeline.building.store_stages import check_absent_stages, configure_stages
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.photos.decoding import is_worth_retrying
 from foveal.pipeline.stages.config import Overrides, Stages, in_running_order
 from foveal.runtime.errors import FovealError
@@ -43,7 +43,7 @@ class BuildPlan:
 
 
 def plan_build(
-    source: Source,
+    source: DatasetSpec,
     out: Path,
     views: Sequence[str] | None,
     settings: Overrides,
@@ -72,7 +72,7 @@ def plan_build(
     try:
         dataset, label_source = read_labels(with_stored, earlier, prune)
     except LabelsNeeded as error:
-        has_label_options = source != Source(source.dataset, source.root)
+        has_label_options = source != DatasetSpec(source.dataset, source.root)
         changes_photos = prune or INGEST in settings or has_label_options
         if not existing or changes_photos or not all(map(Shard.ingested, shards)):
             raise

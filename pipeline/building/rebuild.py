@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foveal.pipeline.datasets import Dataset, Source, read_dataset
+from foveal.pipeline.datasets import Dataset, DatasetSpec, read_dataset
 from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
@@ -17,7 +17,7 @@ from foveal.shards.manifest import LabelSource, Manifest
 from foveal.shards.splits import Proportions, with_groups
 from foveal.shards.store import LABELS_NAME, Store
 
-LABEL_OPTIONS = [field.name for field in fields(Source) if field.type == str | None]
+LABEL_OPTIONS = [field.name for field in fields(DatasetSpec) if field.type == str | None]
 # With a new table, the user must give these again: to reuse or drop them could misread it silently.
 MUST_BE_REPEATED = ("direction", "rater")
 OUTLIVE_A_TABLE = ("scale", "val_share")
@@ -30,7 +30,7 @@ class LabelsNeeded(FovealError):
 
 
 def read_labels(
-    source: Source, earlier: Manifest | None, prune: bool
+    source: DatasetSpec, earlier: Manifest | None, prune: bool
 ) -> tuple[Dataset, LabelSource]:
     """Read a data set, taking whatever `source` leaves out from the store's earlier build."""
     if earlier and earlier.label_source and source.labels and not prune:
@@ -73,7 +73,7 @@ def keep_groups(labels: Labels, earlier: Labels, proportions: Proportions) -> La
     return labels
 
 
-def _reread(given: Source, earlier: Manifest) -> tuple[Source, Dataset]:
+def _reread(given: DatasetSpec, earlier: Manifest) -> tuple[DatasetSpec, Dataset]:
     """Read the data set with the store's options, test list and scale. Also return its source."""
     source, is_same_column, stored = given, True, earlier.label_source
     if stored:
@@ -102,7 +102,7 @@ def _reread(given: Source, earlier: Manifest) -> tuple[Source, Dataset]:
     return source, dataset
 
 
-def _with_stored_stars(source: Source, earlier: Manifest) -> Source:
+def _with_stored_stars(source: DatasetSpec, earlier: Manifest) -> DatasetSpec:
     """Labels that came from no table came from stars, and do so until --labels says otherwise."""
     has_no_table = earlier.label_source and not earlier.label_source.tables
     if source.labels or not has_no_table or earlier.scale.kind == "none":
@@ -114,7 +114,7 @@ def _with_stored_stars(source: Source, earlier: Manifest) -> Source:
     return replace(source, stars_only=True)
 
 
-def _on_stored_scale(scale: Scale, source: Source, dataset: Dataset) -> Dataset:
+def _on_stored_scale(scale: Scale, source: DatasetSpec, dataset: Dataset) -> Dataset:
     """Read the labels on the store's scale, so that one new rating does not shift the others."""
     new = dataset.scale
     if scale.ratings[0] <= new.ratings[0] and new.ratings[-1] <= scale.ratings[-1]:
@@ -128,7 +128,7 @@ def _on_stored_scale(scale: Scale, source: Source, dataset: Dataset) -> Dataset:
     )
 
 
-def _fill_options(source: Source, earlier: LabelSource) -> tuple[Source, bool]:
+def _fill_options(source: DatasetSpec, earlier: LabelSource) -> tuple[DatasetSpec, bool]:
     """Fill in the store's label options. Also say whether the labels' column is unchanged."""
     if source.stars_only and earlier.tables:
         return source, False  # A table's options say nothing about stars.
@@ -168,7 +168,7 @@ def _path_to_record(root: Location, table: Location) -> str:
     return ("../" if is_beside else UNKNOWN_FOLDER) + table.name
 
 
-def _find_table(source: Source, table: str) -> Location:
+def _find_table(source: DatasetSpec, table: str) -> Location:
     """Find a table by the path that the manifest records."""
     root, name = source.root, table.removeprefix("../")
     # The manifest may be untrusted, so its path must stay in or beside the root.

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from foveal.pipeline.datasets.benchmarks import read_ava, read_photonet
-from foveal.pipeline.datasets.dataset import Dataset, Source
+from foveal.pipeline.datasets.dataset import Dataset, DatasetSpec
 from foveal.pipeline.datasets.folder import read_folder
 from foveal.pipeline.datasets.splits import draw_validation
 from foveal.pipeline.photos.listing import find_photos, list_files
@@ -14,7 +14,7 @@ DATASETS = {"ava": read_ava, "photonet": read_photonet, "folder": read_folder}
 CHOICES = {"decimal": "point comma", "direction": "higher lower", "zero": "score unrated"}
 
 
-def read_dataset(source: Source) -> Dataset:
+def read_dataset(source: DatasetSpec) -> Dataset:
     """Check the options, list the files under the root, and call the data set's reader."""
     check_choice("data set", source.dataset, DATASETS)
     for name, choices in CHOICES.items():

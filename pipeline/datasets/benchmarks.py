@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from foveal.pipeline.datasets.dataset import Dataset, Source
+from foveal.pipeline.datasets.dataset import Dataset, DatasetSpec
 from foveal.pipeline.datasets.rows import MEAN, LabelRows
 from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL, draw_validation
 from foveal.pipeline.datasets.table import LabelTable, read_tables
@@ -28,7 +28,7 @@ AVA_PROPORTIONS = ((1 - TEST_SHARE) * (1 - VAL_SHARE), (1 - TEST_SHARE) * VAL_SH
 AVA_SCALE, PHOTONET_SCALE = Scale("votes", AVA_RATINGS), Scale("votes", AVA_RATINGS[:7])
 
 
-def read_ava(source: Source, listing: Listing, photos: list[str]) -> Dataset:
+def read_ava(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dataset:
     """Read AVA's votes, and split by its test list if there is one."""
     table, votes = _read(source, listing, "AVA.txt", 10)
     column = table.photo_column(source.photo_column)
@@ -62,7 +62,9 @@ def read_ava(source: Source, listing: Listing, photos: list[str]) -> Dataset:
     return replace(dataset, test_ids=sorted(test_ids))
 
 
-def _test_ids(source: Source, listing: Listing, beside: Location) -> tuple[set[str], str | None]:
+def _test_ids(
+    source: DatasetSpec, listing: Listing, beside: Location
+) -> tuple[set[str], str | None]:
     """The ids of the test list and the protocol, which is None where no list applies."""
     path = source.test_list
     if not path and source.split_column in (None, "", "none"):
@@ -82,7 +84,7 @@ def _test_ids(source: Source, listing: Listing, beside: Location) -> tuple[set[s
     return set(ids) - {""}, OFFICIAL_PROTOCOL if official else f"the test list {path.name}"
 
 
-def read_photonet(source: Source, listing: Listing, photos: list[str]) -> Dataset:
+def read_photonet(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dataset:
     """Read Photo.net's votes. It has no official split."""
     table, votes = _read(source, listing, "photonet_dataset.txt", 7)
     rows = _match_photonet(table, photos_by_stem(photos, ("images",)))
@@ -124,7 +126,9 @@ def _match_photonet(table: LabelTable, photos: dict[str, str]) -> LabelRows:
     return rows
 
 
-def _read(source: Source, listing: Listing, name: str, bins: int) -> tuple[LabelTable, list[int]]:
+def _read(
+    source: DatasetSpec, listing: Listing, name: str, bins: int
+) -> tuple[LabelTable, list[int]]:
     """The table, and the columns of its histogram."""
     table = read_tables(source.labels or [find_labels(source.root, listing, name)], source)
     if not table.has_header and (header := BARE_HEADERS.get((bins, len(table.header)))):

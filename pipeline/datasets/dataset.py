@@ -1,4 +1,4 @@
-"""The input (`Source`) and the output (`Dataset`) of every data set reader."""
+"""The input (`DatasetSpec`) and the output (`Dataset`) of every data set reader."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ NEED_A_TABLE = ("scale", "photo_column", "label_column", "rater_column", "rater"
 
 
 @dataclass(frozen=True)
-class Source:
+class DatasetSpec:
     """A data set as the user named it. The options after `labels` settle ambiguous tables."""
 
     dataset: str

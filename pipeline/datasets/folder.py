@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Dataset, Source
+from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Dataset, DatasetSpec
 from foveal.pipeline.datasets.pairs import refuse_pairs
 from foveal.pipeline.datasets.ratings import find_layout, read_ratings
 from foveal.pipeline.datasets.rows import OUTSIDE, LabelRows
@@ -24,7 +24,7 @@ PROPORTIONS, PROTOCOL = (80, 10, 10), "hash of the id, 80/10/10"
 TABLE_NAME = r"(?!~\$).*\.(csv|tsv|xlsx?|ods)|(labels|ratings|scores|votes)\.(txt|jsonl?|parquet)"
 
 
-def read_folder(source: Source, listing: Listing, photos: list[str]) -> Dataset:
+def read_folder(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dataset:
     """Read the given label tables, or the root's own. With none, read stars or no labels."""
     if source.stars_only:
         dataset = _read_without_table(source, photos, "Give --labels FILE.")
@@ -65,7 +65,7 @@ def _table_names(names: list[str]) -> list[str]:
     return [name for name in names if re.fullmatch(TABLE_NAME, name.lower())]
 
 
-def _find_table(source: Source, names: list[str]) -> LabelTable:
+def _find_table(source: DatasetSpec, names: list[str]) -> LabelTable:
     """The tables given by --labels, or else the root's only one that Foveal did not write."""
     if source.labels:
         return read_tables(source.labels, source)
@@ -85,7 +85,7 @@ def _find_table(source: Source, names: list[str]) -> LabelTable:
     raise table
 
 
-def _read_without_table(source: Source, photos: list[str], advice: str) -> Dataset:
+def _read_without_table(source: DatasetSpec, photos: list[str], advice: str) -> Dataset:
     files = {photo_id(file): file for file in reversed(photos)}
     skipped = [Skip(photo_id(f), f, "repeated id") for f in photos if files[photo_id(f)] != f]
     if not (ids := list(dict.fromkeys([*map(photo_id, photos), *source.stored_ids]))):

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 
-from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Source
+from foveal.pipeline.datasets.dataset import NEED_A_TABLE, DatasetSpec
 from foveal.pipeline.metadata.stars import THREADS, Kind, RatingReader, Tally
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, on_disk
@@ -18,7 +18,7 @@ TRUE_OF_STARS = {"scale": "1-5", "direction": "higher", "zero": "unrated"}
 
 
 def read_stars(
-    source: Source, files: Mapping[str, str], advice: str
+    source: DatasetSpec, files: Mapping[str, str], advice: str
 ) -> tuple[dict[str, float], list[str]]:
     """The stars of the rated photos among `files`, by id, and notes that account for the rest.
 
@@ -52,7 +52,7 @@ def read_stars(
     return kept | stars, notes
 
 
-def refuse_rival_table(source: Source, files: list[str], table: Location) -> None:
+def refuse_rival_table(source: DatasetSpec, files: list[str], table: Location) -> None:
     """Stop if a person's stars and a table that nobody named could both be the labels."""
     root, reader = on_disk(source.root), RatingReader(source.one_star)
     ratings = map_ahead(lambda file: reader.read(root / file).rating, files, THREADS, 100)

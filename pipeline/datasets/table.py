@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from foveal.pipeline.datasets.dataset import Source
+from foveal.pipeline.datasets.dataset import DatasetSpec
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location
 from foveal.runtime.tables.table import NotLabels, Table, read_table
@@ -24,10 +24,10 @@ OUTPUT_HEADINGS = (
 class LabelTable(Table):
     """A table of labels, with the options that say how to read it."""
 
-    source: Source
+    source: DatasetSpec
 
 
-def read_tables(paths: Sequence[Location], source: Source) -> LabelTable:
+def read_tables(paths: Sequence[Location], source: DatasetSpec) -> LabelTable:
     """The files' rows, one file below the other. Their columns may come in any order."""
     whole = _read_table(paths[0], source)
     for index, part in enumerate((_read_table(path, source) for path in paths[1:]), 1):
@@ -41,7 +41,7 @@ def read_tables(paths: Sequence[Location], source: Source) -> LabelTable:
     return replace(whole, paths=paths)
 
 
-def _read_table(path: Location, source: Source) -> LabelTable:
+def _read_table(path: Location, source: DatasetSpec) -> LabelTable:
     def refuse_own_output(top: list[list[str]]) -> None:
         for headings, row in product(OUTPUT_HEADINGS, top):
             if headings.issubset(row) and source.label_column not in set(row) - headings:

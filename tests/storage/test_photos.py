@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from foveal.pipeline.building.build import plan_build
-from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.datasets import DatasetSpec, read_dataset
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate
@@ -42,7 +42,7 @@ def test_a_build_outlives_a_fault_and_gives_what_a_local_one_gives(
 
     # The same size, so that only the ETag tells.
     (photos / "3.jpg").write_bytes((photos / "3.jpg").read_bytes()[::-1])
-    plan = plan_build(Source("folder", locate(root)), out, ["resized"], {}, None)
+    plan = plan_build(DatasetSpec("folder", locate(root)), out, ["resized"], {}, None)
     (job,) = plan.jobs
     assert "3.jpg" in job.shard.plan.ids
     assert plan.stage_sizes()["ingest"] > 0
@@ -63,7 +63,7 @@ def test_odd_names_are_found_and_read(bucket, tmp_path):
 
     root = locate(bucket.url)
     for labels in None, root / "ratings.xlsx", tmp_path / "ratings.xlsx":
-        dataset = read_dataset(Source("folder", root, [labels] if labels else []))
+        dataset = read_dataset(DatasetSpec("folder", root, [labels] if labels else []))
         assert dataset.files == names
         assert [(skip.id, skip.reason) for skip in dataset.skipped] == [("gone.jpg", "missing")]
         assert not [note for note in dataset.notes if "Matched" in note]
@@ -82,13 +82,13 @@ def test_avas_test_list_is_found_beside_its_labels(bucket):
     )
     (bucket.folder / "labels/generic_test.jpgl").write_text("12\n")
     root = locate(bucket.url)
-    labels = read_dataset(Source("ava", root / "photos", [root / "labels/AVA.txt"])).labels
+    labels = read_dataset(DatasetSpec("ava", root / "photos", [root / "labels/AVA.txt"])).labels
     assert labels.ids == ["11", "12"]
     assert [split == "test" for split in labels.splits] == [False, True]
     with pytest.raises(FovealError, match=r"no file s3://.*/none\.txt"):
-        read_dataset(Source("ava", root / "photos", [root / "none.txt"]))
+        read_dataset(DatasetSpec("ava", root / "photos", [root / "none.txt"]))
     with pytest.raises(FovealError, match=r"no folder s3://.*/photo\."):
-        read_dataset(Source("ava", root / "photo"))
+        read_dataset(DatasetSpec("ava", root / "photo"))
 
 
 @pytest.mark.parametrize("status", [403, 404, 500])

@@ -15,7 +15,7 @@ from PIL import Image
 from skimage import data
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.errors import FovealError
 from foveal.tools import Score, Scorer, cli
 from foveal.tools.remake_builtin import remake
@@ -131,7 +131,7 @@ def test_every_format_has_the_heads_and_the_model_and_is_refused_as_labels(form)
     last = [f"{name}={value}" for name, value in row.items()][-3:]
     assert last == ["beauty=4.5", "quality=70.5", "model=builtin"]
     with pytest.raises(FovealError, match="Foveal"):
-        build_shards(Source("folder", PHOTOS, [path]), Path("shards"), views=["resized"])
+        build_shards(DatasetSpec("folder", PHOTOS, [path]), Path("shards"), views=["resized"])
 
 
 @pytest.mark.slow

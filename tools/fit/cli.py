@@ -44,13 +44,13 @@ def fit(
     command after rating more photos: it reads only the new ones, and keeps to the same table or
     stars until you give --labels or --stars.
     """
-    from foveal.pipeline.datasets import Source
+    from foveal.pipeline.datasets import DatasetSpec
     from foveal.runtime.terminal import show, show_json
     from foveal.runtime.text import command
     from foveal.tools.fit.command import fit_folder
     from foveal.tools.fit.verdict import in_words
 
-    source = Source("folder", photos, stars=True, keep_scale=False, **labels)
+    source = DatasetSpec("folder", photos, stars=True, keep_scale=False, **labels)
     report = fit_folder(source, out, init, prune, device, workers_per_gpu)
     if as_json:
         show_json(report)

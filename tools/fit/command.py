@@ -15,7 +15,7 @@ import numpy as np
 
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.building.planning import plan_build
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.datasets.folder import PROTOCOL
 from foveal.pipeline.report import show_summary
 from foveal.runtime.devices import CPU, find_devices, prepare
@@ -54,7 +54,7 @@ ECHO_CORRELATION, ECHO_VALUES = 0.99, 10
 
 
 def fit_folder(
-    source: Source,
+    source: DatasetSpec,
     out: Path,
     init: str | None,
     prune: bool,
@@ -109,7 +109,7 @@ def fit_folder(
 
 def _fit(
     store: Store,
-    source: Source,
+    source: DatasetSpec,
     run: Path,
     baseline: Checkpoint,
     model: Model,
@@ -200,7 +200,7 @@ def _load_baseline(init: str) -> Checkpoint:
     return checkpoint
 
 
-def _check_ratings(labels: Labels, store: Store, source: Source) -> None:
+def _check_ratings(labels: Labels, store: Store, source: DatasetSpec) -> None:
     """Refuse ratings that nothing can be learnt from."""
     rated = labels.take(np.flatnonzero(~np.isnan(labels.scores)))
     if not rated:

@@ -12,7 +12,7 @@ import webdataset
 from foveal.pipeline.building.build import build_shards, plan_build, run_stage
 from foveal.pipeline.building.sharding import OriginalFiles, plan_shards
 from foveal.pipeline.building.worker import build_shard
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.cluster.resources import WorkerResources
 from foveal.runtime.errors import FovealError
 from foveal.runtime.weights import weights_file
@@ -235,7 +235,7 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
                 "photo,score\n" + "".join(f"{k},{v}\n" for k, v in scores.items())
             )
             before = times(out) if out.exists() else {}
-            store = build_shards(Source("folder", root), out, views=["resized"], device="cpu")
+            store = build_shards(DatasetSpec("folder", root), out, views=["resized"], device="cpu")
             return store, {s["id"]: s for s in store.samples(["resized"])}, touched(before, out)
 
         store, old, _ = build()

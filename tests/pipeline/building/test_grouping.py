@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.errors import FovealError
 from foveal.shards.packs.pack import pack
 from foveal.tools.score_files.groups import find_groups
@@ -31,7 +31,9 @@ def save_frame(root, scene, number, timed=True):
 
 
 def build(root, **options):
-    return build_shards(Source("folder", root), root.parent / "out", views=["resized"], **options)
+    return build_shards(
+        DatasetSpec("folder", root), root.parent / "out", views=["resized"], **options
+    )
 
 
 def test_a_burst_is_one_group_as_in_scoring_and_the_store_holds_no_capture(tmp_path):
@@ -69,7 +71,9 @@ def test_regrouping_draws_each_split_as_a_first_build_does(tmp_path):
             save_frame(root, scene, number)
         store = build(root)
     before = store.labels().splits
-    fresh = build_shards(Source("folder", root), tmp_path / "fresh", views=["resized"]).labels()
+    fresh = build_shards(
+        DatasetSpec("folder", root), tmp_path / "fresh", views=["resized"]
+    ).labels()
     assert build(root, regroup=True).labels().splits == fresh.splits != before
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.cluster import local
 from foveal.runtime.errors import FovealError
 from foveal.shards.status import status_of
@@ -63,7 +63,7 @@ def held(store):
 def test_a_photo_outlives_its_original_until_it_is_pruned(root, scores, build, labelled):
     if labelled:
         write_table(root / "scores.csv", scores)
-    source = Source("folder", root)
+    source = DatasetSpec("folder", root)
     before = held(build(source))
     shutil.rmtree(root / "b")
     (root / "a/3.jpg").write_bytes(b"")
@@ -79,7 +79,7 @@ def test_a_photo_outlives_its_original_until_it_is_pruned(root, scores, build, l
 
 
 def test_pruning_removes_a_kept_photo_when_nothing_else_has_changed(root, build):
-    source = Source("folder", root)
+    source = DatasetSpec("folder", root)
     build(source)
     (root / "a/3.jpg").write_bytes(b"")
     assert "a/3.jpg" in held(build(source))
@@ -87,7 +87,7 @@ def test_pruning_removes_a_kept_photo_when_nothing_else_has_changed(root, build)
 
 
 def test_the_last_copy_survives_a_lost_receipt_and_its_loss_stops_the_build(root, build):
-    source = Source("folder", root)
+    source = DatasetSpec("folder", root)
     store = build(source)
     before = held(store)
     (root / "a/3.jpg").unlink()
@@ -101,7 +101,7 @@ def test_the_last_copy_survives_a_lost_receipt_and_its_loss_stops_the_build(root
 
 
 def test_a_removed_row_removes_its_photo_and_a_blank_one_does_not(root, scores, build):
-    source = Source("folder", root, [write_table(root / "scores.csv", scores)])
+    source = DatasetSpec("folder", root, [write_table(root / "scores.csv", scores)])
     before = held(build(source))
     del scores["a/3.jpg"]
     write_table(root / "scores.csv", scores | {"a/6.jpg": ""})
@@ -112,7 +112,7 @@ def test_a_removed_row_removes_its_photo_and_a_blank_one_does_not(root, scores, 
 
 
 def test_a_folder_that_vanishes_during_a_build_is_read_when_it_is_back(root, build, monkeypatch):
-    source, run_locally = Source("folder", root), local.run_locally
+    source, run_locally = DatasetSpec("folder", root), local.run_locally
 
     def unmount(*arguments):
         (root / "b").rename(root.parent / "away")
@@ -128,7 +128,7 @@ def test_a_folder_that_vanishes_during_a_build_is_read_when_it_is_back(root, bui
 @pytest.mark.parametrize("table", ["photos/lists/r.csv", "r.csv", "private-client/r.csv"])
 def test_a_build_without_labels_keeps_them_and_no_private_path(root, scores, build, table):
     table = write_table(root.parent / table, scores | {root.parent / "private-client/x.jpg": 3})
-    source = Source("folder", root)
+    source = DatasetSpec("folder", root)
     before = held(build(replace(source, labels=[table], scale="0-10")))
     store = build(source, views=["resized", "padded"])
     assert held(store) == before and str(store.manifest.scale) == "scores from 0 to 10"
@@ -144,7 +144,7 @@ def test_a_build_without_labels_keeps_them_and_no_private_path(root, scores, bui
 
 
 def test_one_new_rating_does_not_shift_the_scale(root, scores, build):
-    source = Source("folder", root)
+    source = DatasetSpec("folder", root)
     write_table(root / "scores.csv", scores)
     scale = build(source).manifest.scale
     write_table(root / "scores.csv", {name: max(2, score) for name, score in scores.items()})
@@ -161,10 +161,10 @@ def test_one_new_rating_does_not_shift_the_scale(root, scores, build):
 def test_one_new_rating_does_not_turn_good_and_bad_into_scores(root, scores, build):
     verdicts = {name: score % 2 for name, score in scores.items()}
     write_table(root / "scores.csv", verdicts)
-    assert build(Source("folder", root)).manifest.scale.kind == "binary"
+    assert build(DatasetSpec("folder", root)).manifest.scale.kind == "binary"
     write_table(root / "scores.csv", verdicts | {"a/3.jpg": 2})
     with pytest.raises(FovealError, match="--scale=0-2"):
-        build(Source("folder", root))
+        build(DatasetSpec("folder", root))
 
 
 def test_a_test_list_is_remembered_for_photos_that_come_later(tmp_path, build):
@@ -173,9 +173,9 @@ def test_a_test_list_is_remembered_for_photos_that_come_later(tmp_path, build):
     (root / "AVA.txt").write_text("".join(f"1 {n} {'2 ' * 10}0 0 1\n" for n in range(10, 22)))
     test_list.parent.mkdir()
     test_list.write_text("10\n12\n14\n16\n18\n20\n")
-    first = build(Source("ava", root, test_list=test_list), limit=4)
+    first = build(DatasetSpec("ava", root, test_list=test_list), limit=4)
     test_list.unlink()
-    store = build(Source("ava", root))
+    store = build(DatasetSpec("ava", root))
     assert sorted(s["id"] for s in store.samples([], "test")) == list(map(str, range(10, 22, 2)))
     assert store.manifest.protocol == first.manifest.protocol
 
@@ -186,7 +186,9 @@ def test_an_edited_official_list_is_read_again_and_a_lost_one_is_remembered(tmp_
     (root / "AVA.txt").write_text("".join(f"1 {n} {'2 ' * 10}0 0 1\n" for n in range(10, 16)))
 
     def tested():
-        return sorted(sample["id"] for sample in build(Source("ava", root)).samples([], "test"))
+        return sorted(
+            sample["id"] for sample in build(DatasetSpec("ava", root)).samples([], "test")
+        )
 
     for ids in ["10"], ["10", "12"]:
         (root / "generic_test.jpgl").write_text("\n".join(ids))
@@ -196,23 +198,23 @@ def test_an_edited_official_list_is_read_again_and_a_lost_one_is_remembered(tmp_
 
 
 def test_photos_that_never_lost_a_row_stay(root, scores, build):
-    build(Source("folder", root))
+    build(DatasetSpec("folder", root))
     parts = [
         write_table(root / f"{split}.csv", {name: scores[name] for name in names})
         for split, names in (("train", NAMES[:5]), ("test", NAMES[5:7]))
     ]
-    after = held(build(Source("folder", root, parts)))
+    after = held(build(DatasetSpec("folder", root, parts)))
     assert sorted(after) == sorted(NAMES) and after[NAMES[7]][1] is None
     with pytest.raises(FovealError, match=r"also came from test\.csv"):
-        build(Source("folder", root, parts[:1]))
+        build(DatasetSpec("folder", root, parts[:1]))
 
 
 def test_a_direction_does_not_carry_over_to_another_table(root, scores, build):
     write_table(root / "ranks.csv", scores)
-    build(Source("folder", root, direction="lower"))
+    build(DatasetSpec("folder", root, direction="lower"))
     (root / "ranks.csv").rename(root / "new.csv")
     with pytest.raises(FovealError, match="Give --direction"):
-        build(Source("folder", root, [root / "new.csv"]))
+        build(DatasetSpec("folder", root, [root / "new.csv"]))
 
 
 def give_stars(root, scores):
@@ -225,13 +227,13 @@ def labels_of(store):
 
 
 def test_stars_stay_the_labels_until_the_user_names_a_table(root, scores, build, capsys):
-    source, ranks = Source("folder", root, stars=True), {n: 6 - s for n, s in scores.items()}
+    source, ranks = DatasetSpec("folder", root, stars=True), {n: 6 - s for n, s in scores.items()}
     give_stars(root, scores)
     build(source)
     table = write_table(root / "ranking.csv", ranks)
     assert labels_of(build(source)) == scores
     assert "Did not read ranking.csv" in capsys.readouterr().err
-    assert labels_of(build(Source("folder", root))) == scores
+    assert labels_of(build(DatasetSpec("folder", root))) == scores
     assert labels_of(build(replace(source, labels=[table], label_column="score"))) == ranks
     assert labels_of(build(source)) == ranks
     assert labels_of(build(replace(source, stars_only=True))) == scores
@@ -242,11 +244,11 @@ def test_stars_and_a_table_that_nobody_named_need_a_choice(root, scores, build):
     give_stars(root, {NAMES[-1]: 4})
     write_table(root / "ranking.csv", scores)
     with pytest.raises(FovealError, match=r"ranking\.csv.*a/7\.jpg.*--stars or --labels"):
-        build(Source("folder", root, stars=True))
+        build(DatasetSpec("folder", root, stars=True))
 
 
 def test_a_table_that_was_found_gives_way_to_no_other_and_to_no_stars(root, scores, build):
-    source, table = Source("folder", root, stars=True), write_table(root / "mine.csv", scores)
+    source, table = DatasetSpec("folder", root, stars=True), write_table(root / "mine.csv", scores)
     build(source)
     give_stars(root, {NAMES[0]: 4, NAMES[1]: 1})
     other = write_table(root / "other.csv", {name: 6 - score for name, score in scores.items()})
@@ -255,14 +257,14 @@ def test_a_table_that_was_found_gives_way_to_no_other_and_to_no_stars(root, scor
         file.unlink()
         with pytest.raises(FovealError, match=r"came from mine\.csv.*--labels or --stars"):
             build(source)
-        assert labels_of(build(Source("folder", root))) == scores
+        assert labels_of(build(DatasetSpec("folder", root))) == scores
 
 
 def test_lost_signatures_are_made_again(root, build):
-    folder = build(Source("folder", root)).folder
+    folder = build(DatasetSpec("folder", root)).folder
     before = contents(folder)
     (folder / "ingest/00000.signatures").unlink()
-    assert contents(build(Source("folder", root)).folder) == before
+    assert contents(build(DatasetSpec("folder", root)).folder) == before
 
 
 def test_copies_share_a_split_and_later_ones_move_no_photo(tmp_path, build):
@@ -273,9 +275,9 @@ def test_copies_share_a_split_and_later_ones_move_no_photo(tmp_path, build):
         for kind, photo in versions(landscape(seed, (320, 240))).items()
     }
     save(root, {name: photo for name, photo in copies.items() if not name.startswith("half")})
-    before = held(build(Source("folder", root)))
+    before = held(build(DatasetSpec("folder", root)))
     save(root, {name: photo for name, photo in copies.items() if name.startswith("half")})
-    store = build(Source("folder", root))
+    store = build(DatasetSpec("folder", root))
     after = held(store)
     assert after.items() > before.items()
     splits = np.array([after[name][0] for name in copies]).reshape(20, 4)

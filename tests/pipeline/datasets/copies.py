@@ -1,6 +1,6 @@
 """Small data sets on disk. A photo with a known suffix is not opened, so empty files do."""
 
-from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.datasets import DatasetSpec, read_dataset
 
 
 def touch(root, *names):
@@ -11,7 +11,7 @@ def touch(root, *names):
 
 def read(dataset, root, table, name="table.csv", **options):
     (root / name).write_bytes(table.encode() if isinstance(table, str) else table)
-    return read_dataset(Source(dataset, root, [root / name], **options))
+    return read_dataset(DatasetSpec(dataset, root, [root / name], **options))
 
 
 def reasons(dataset):

@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.datasets import DatasetSpec, read_dataset
 from foveal.runtime.errors import FovealError
 from tests.pipeline.datasets.copies import read, reasons, touch
 
@@ -26,7 +26,7 @@ def test_the_eight_real_forms_give_the_same_distributions(reference_data):
     counts = expected[:, 2:12]
     assert len(forms) == 8
     for form in forms:
-        labels = read_dataset(Source("ava", reference_data / "oasis", [form])).labels
+        labels = read_dataset(DatasetSpec("ava", reference_data / "oasis", [form])).labels
         assert labels.ids == [f"{photo_id:.0f}" for photo_id in expected[:, 1]]
         shares = labels.votes / labels.votes.sum(axis=1, keepdims=True)
         np.testing.assert_allclose(shares, counts / counts.sum(axis=1, keepdims=True))
@@ -57,7 +57,7 @@ def test_label_forms(tmp_path, name, table):
 def test_layouts(tmp_path, folder):
     touch(tmp_path, f"{folder}7.jpg", "a_thumbnails/7.jpg", "AVA_dataset/tags.txt")
     (tmp_path / "AVA_dataset/AVA.txt").write_text(ava_txt([7]))
-    assert read_dataset(Source("ava", tmp_path)).files == [f"{folder}7.jpg"]
+    assert read_dataset(DatasetSpec("ava", tmp_path)).files == [f"{folder}7.jpg"]
 
 
 def test_every_row_of_a_partial_copy_is_accounted_for(tmp_path):
@@ -122,9 +122,9 @@ def test_a_given_test_list_is_used_and_checked(tmp_path):
 
 def test_what_is_absent_is_named(tmp_path):
     with pytest.raises(FovealError, match=r"no folder.*holds the photos"):
-        read_dataset(Source("ava", tmp_path / "absent"))
+        read_dataset(DatasetSpec("ava", tmp_path / "absent"))
     with pytest.raises(FovealError, match=r"no AVA\.txt.*--labels"):
-        read_dataset(Source("ava", tmp_path))
+        read_dataset(DatasetSpec("ava", tmp_path))
     with pytest.raises(FovealError, match=r"looked for '7' among 0.*photos' folder"):
         read("ava", tmp_path, ava_txt([7]))
     with pytest.raises(FovealError, match="needs 10 columns of votes"):

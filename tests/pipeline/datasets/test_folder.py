@@ -6,7 +6,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.datasets import DatasetSpec, read_dataset
 from foveal.pipeline.datasets.ratings import rounded_range
 from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Scale
@@ -124,7 +124,7 @@ def test_a_folder_without_labels_lists_only_the_users_photos(tmp_path):
     touch(tmp_path, "sub/manifest.json", "run/run.json", "run/best.pt", "run/curves.png")
     (tmp_path / "sub/loop").symlink_to(tmp_path)
     (tmp_path / "alias").symlink_to(tmp_path / "sub")
-    dataset = read_dataset(Source("folder", tmp_path))
+    dataset = read_dataset(DatasetSpec("folder", tmp_path))
     assert dataset.files == dataset.labels.ids == sorted(photos)
     assert (dataset.scale, dataset.labels.votes.shape) == (Scale("none", ()), (1000, 0))
     assert all(map(math.isnan, dataset.labels.scores))
@@ -133,7 +133,7 @@ def test_a_folder_without_labels_lists_only_the_users_photos(tmp_path):
 
 
 def test_only_a_single_obvious_table_is_used_unasked(root):
-    source = Source("folder", root)
+    source = DatasetSpec("folder", root)
     (root / "mine.csv").write_text(two_rows("author", "Ann", "Bo"))
     assert "mine.csv" in read_dataset(source).notes[0]
     assert read_dataset(source).scale.kind == "none"

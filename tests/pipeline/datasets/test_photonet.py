@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.datasets import DatasetSpec, read_dataset
 from foveal.runtime.datasets import PHOTONET_PROPORTIONS
 from foveal.runtime.errors import FovealError
 from foveal.shards.splits import hash_splits
@@ -24,7 +24,7 @@ def read_copy(root, ids, stems, **options):
 
 
 def test_the_real_layout(reference_data):
-    dataset = read_dataset(Source("photonet", reference_data / "oasis"))
+    dataset = read_dataset(DatasetSpec("photonet", reference_data / "oasis"))
     expected = np.loadtxt(reference_data / "oasis" / "photonet_dataset.txt", dtype=str)
     assert dataset.files == [f"images/{photo_id}.jpg" for photo_id in expected[:, 1]]
     np.testing.assert_array_equal(dataset.labels.votes, expected[:, 5:].astype(float))

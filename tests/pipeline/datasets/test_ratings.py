@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.datasets import DatasetSpec, read_dataset
 from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Labels, Scale
 from tests.pipeline.datasets.copies import read, reasons, scores, touch
@@ -216,7 +216,7 @@ def test_real_raters(reference_data):
     path = reference_data / "oasis-raters.csv"
     rows = np.loadtxt(path, str, delimiter=",", skiprows=1)
     for rater, votes in (None, rows), ("1", rows[rows[:, 1] == "1"]):
-        dataset = read_dataset(Source("folder", reference_data / "oasis", [path], rater=rater))
+        dataset = read_dataset(DatasetSpec("folder", reference_data / "oasis", [path], rater=rater))
         means = {p: votes[votes[:, 0] == p, 2].astype(int).mean() for p in set(votes[:, 0])}
         assert scores(dataset) == pytest.approx(means)
 
@@ -232,7 +232,7 @@ def test_several_files_give_their_splits(root):
     def read_files(**texts):
         for name, text in texts.items():
             (root / f"{name}.csv").write_text(text)
-        return read_dataset(Source("folder", root, [root / f"{name}.csv" for name in texts]))
+        return read_dataset(DatasetSpec("folder", root, [root / f"{name}.csv" for name in texts]))
 
     train, other = table("score", 4, 2), "Score;Photo\n3;c.jpg\n;d.jpg"
     dataset = read_files(my_train=train, valid=other)
@@ -256,16 +256,16 @@ def test_validation_is_drawn_from_a_training_file_with_empty_columns(tmp_path):
     paths = [tmp_path / f"{split} (Images and MOS).csv" for split in ("Train", "Test")]
     paths[0].write_text(",,\n".join(["Image Name,MOS", *rows[:250], ""]))
     paths[1].write_text("\n".join(["Image Name,MOS", *rows[250:]]))
-    given = read_dataset(Source("folder", tmp_path, paths))
+    given = read_dataset(DatasetSpec("folder", tmp_path, paths))
     assert "val" not in given.labels.splits and "--val-share" in given.notes[-1]
     for share in "20%", "0.2":
-        splits = read_dataset(Source("folder", tmp_path, paths, val_share=share)).labels.splits
+        splits = read_dataset(DatasetSpec("folder", tmp_path, paths, val_share=share)).labels.splits
         assert splits[250:] == ["test"] * splits.count("test")
         assert splits.count("val") == pytest.approx(50, abs=15)
     with pytest.raises(FovealError, match="not a share"):
-        read_dataset(Source("folder", tmp_path, paths, val_share="20"))
+        read_dataset(DatasetSpec("folder", tmp_path, paths, val_share="20"))
     with pytest.raises(FovealError, match="already have validation"):
-        read_dataset(Source("folder", tmp_path, paths[:1], val_share="20%"))
+        read_dataset(DatasetSpec("folder", tmp_path, paths[:1], val_share="20%"))
 
 
 def test_parquet_and_json_lines_with_ids_saved_as_floats(tmp_path):
@@ -274,7 +274,7 @@ def test_parquet_and_json_lines_with_ids_saved_as_floats(tmp_path):
     parquet.write_table(pa.Table.from_pylist(items), tmp_path / "labels.parquet")
     lines = "\n".join(map(json.dumps, items))
     for found in (
-        read_dataset(Source("folder", tmp_path)),
+        read_dataset(DatasetSpec("folder", tmp_path)),
         read("folder", tmp_path, lines, "a.jsonl"),
     ):
         assert scores(found) == {"12.jpg": 2, "sub/13.png": 3}
@@ -293,12 +293,12 @@ def test_formulas_need_their_results(root, saved, expected):
     with zipfile.ZipFile(root / "raw.zip") as raw, zipfile.ZipFile(path, "w") as out:
         for name in raw.namelist():
             out.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>%s</v>" % saved, raw.read(name)))
-    assert scores(read_dataset(Source("folder", root, label_column="width")))["a.jpg"] == 3
+    assert scores(read_dataset(DatasetSpec("folder", root, label_column="width")))["a.jpg"] == 3
     if expected:
-        assert scores(read_dataset(Source("folder", root)))["a.jpg"] == expected
+        assert scores(read_dataset(DatasetSpec("folder", root)))["a.jpg"] == expected
     else:
         with pytest.raises(FovealError, match=r"line 2.*never calculated"):
-            read_dataset(Source("folder", root))
+            read_dataset(DatasetSpec("folder", root))
 
 
 OWN = {
@@ -316,9 +316,9 @@ def test_foveals_own_output_is_no_label(root, name):
     for column in None, "score":
         with pytest.raises(FovealError, match="own output"):
             read("folder", root, OWN[name], name, label_column=column)
-    assert read_dataset(Source("folder", root)).scale == Scale("none", ())
+    assert read_dataset(DatasetSpec("folder", root)).scale == Scale("none", ())
     (root / "mine.csv").write_text(table("score", 1, 5))
-    assert scores(read_dataset(Source("folder", root))) == {"a.jpg": 1, "b.jpg": 5}
+    assert scores(read_dataset(DatasetSpec("folder", root))) == {"a.jpg": 1, "b.jpg": 5}
 
 
 def test_a_column_added_to_a_score_file_can_be_named(root):
@@ -328,7 +328,7 @@ def test_a_column_added_to_a_score_file_can_be_named(root):
 
 def test_stored_photos_keep_their_rows_without_their_files(root):
     stored = ["old/a.jpg", "old/z.jpg", "y.jpg"]
-    assert read_dataset(Source("folder", root, stored_ids=stored)).files[-3:] == [""] * 3
+    assert read_dataset(DatasetSpec("folder", root, stored_ids=stored)).files[-3:] == [""] * 3
     touch(root, "new/z.jpg")
     text = "photo,score\nold/a.jpg,1\nz,2\nY.JPG,\nb.jpg,3"
     dataset = read("folder", root, text, stored_ids=stored)

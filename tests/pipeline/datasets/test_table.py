@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foveal.pipeline.datasets import DATASETS, Source, read_dataset
+from foveal.pipeline.datasets import DATASETS, DatasetSpec, read_dataset
 from foveal.runtime.errors import FovealError
 from foveal.runtime.tables import formats
 from tests.pipeline.datasets.copies import read, reasons, scores, touch
@@ -133,11 +133,11 @@ def test_a_workbook_is_read_from_its_one_sheet_of_photos(root):
     for row in (["Ratings"], [], ["Photo", "Score"], ["a.jpg", 1.234], ["7.jpg", 5]):
         sheet.append(row)
     book.save(path)
-    assert scores(read_dataset(Source("folder", root, [path]))) == {"a.jpg": 1.234, "7.jpg": 5}
+    assert scores(read_dataset(DatasetSpec("folder", root, [path]))) == {"a.jpg": 1.234, "7.jpg": 5}
     book.copy_worksheet(sheet)
     book.save(path)
     with pytest.raises(FovealError, match="'Spring' and 'Spring Copy'"):
-        read_dataset(Source("folder", root, [path]))
+        read_dataset(DatasetSpec("folder", root, [path]))
 
 
 @pytest.mark.parametrize(
@@ -159,10 +159,10 @@ def test_too_many_cells_are_refused(root, monkeypatch):
 CAPPED_READ = """
 import resource, sys
 from pathlib import Path
-from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.datasets import DatasetSpec, read_dataset
 assert not {"torch", "pandas", "cv2"} & set(sys.modules)
 resource.setrlimit(resource.RLIMIT_DATA, (400 << 20, 400 << 20))
-read_dataset(Source("folder", Path(sys.argv[1])))
+read_dataset(DatasetSpec("folder", Path(sys.argv[1])))
 """
 
 

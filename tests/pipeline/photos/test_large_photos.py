@@ -9,7 +9,7 @@ import pytest
 from PIL import Image, ImageCms
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.photos.decoding import BROKEN, Rejected, open_image
 from foveal.pipeline.photos.decoding.resample import resample
 from foveal.pipeline.stages.ingest import Ingest
@@ -119,7 +119,7 @@ def build(tmp_path, without_a_cluster):
     def build(files, **ingest):
         for name, content in files.items():
             (tmp_path / "photos" / name).write_bytes(content)
-        source, settings = Source("folder", tmp_path / "photos"), {"ingest": ingest}
+        source, settings = DatasetSpec("folder", tmp_path / "photos"), {"ingest": ingest}
         return build_shards(source, tmp_path / "out", views=["resized"], settings=settings)
 
     return build

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.photos.expand import expand
 from foveal.runtime.files import lock_folder
 from foveal.runtime.weights import WeightsUnavailable
@@ -95,7 +95,9 @@ def test_a_start_that_would_flatter_the_verdict_is_refused(photos, tmp_path):
 def test_a_store_keeps_its_decoding_so_no_photo_is_read_again(photos):
     rate(photos, "24" * 2)
     shards, full = photos / "run/shards", {"ingest": {"decode": "full"}}
-    build_shards(Source("folder", photos), shards, views=["resized"], settings=full, device="cpu")
+    build_shards(
+        DatasetSpec("folder", photos), shards, views=["resized"], settings=full, device="cpu"
+    )
     (photos / "run/foveal-fit.json").write_text('{"init": "quality"}')
     built = (shards / "ingest/00000.tar").stat().st_mtime_ns
     fit(photos)

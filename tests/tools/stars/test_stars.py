@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from lxml import etree
 from PIL import Image, PngImagePlugin
 
-from foveal.pipeline.datasets import Source, read_dataset
+from foveal.pipeline.datasets import DatasetSpec, read_dataset
 from foveal.pipeline.metadata.stars import Kind, RatingReader
 from foveal.pipeline.metadata.xmp import NAMESPACES, Xmp
 from foveal.pipeline.photos.decoding.fingerprint import fingerprint
@@ -100,7 +100,7 @@ def give(root, *options, order="abcde", ok=True):
 
 
 def labels(root, **options):
-    dataset = read_dataset(Source("folder", root, stars=True, **options))
+    dataset = read_dataset(DatasetSpec("folder", root, stars=True, **options))
     return dict(zip(dataset.labels.ids, dataset.labels.scores, strict=True)), dataset.notes
 
 
@@ -526,7 +526,7 @@ def test_every_photo_is_learnt_from_or_counted(root):
 
 def test_only_fit_reads_stars(root):
     (root / "a.xmp").write_bytes(rated(5))
-    assert read_dataset(Source("folder", root)).scale.kind == "none"
+    assert read_dataset(DatasetSpec("folder", root)).scale.kind == "none"
     with pytest.raises(FovealError, match="--direction is for a table"):
         labels(root, direction="lower")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.errors import FovealError
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.evaluation.predictions import predict
@@ -34,7 +34,7 @@ def build(folder, split_of):
                 rows.append(f"{scene}-{kind}.jpg,{1 + scene * 7 % 5},{split}\n")
     (folder / "photos/scores.csv").write_text("photo,score,split\n" + "".join(rows))
     views = ["resized", "padded", "center"]
-    return build_shards(Source("folder", folder / "photos"), folder / "shards", views=views)
+    return build_shards(DatasetSpec("folder", folder / "photos"), folder / "shards", views=views)
 
 
 def scenes_in(plan, *splits):

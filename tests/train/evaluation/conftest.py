@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from torch import nn
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.train.cli import main
 from foveal.train.models import MODELS
 from foveal.train.models.base import Model, Phase
@@ -60,7 +60,7 @@ def scenes(source, tmp_path_factory):
         lines.append(f"set/{n}.jpg,{split},{','.join(map(str, votes))}")
     shutil.copy(source.root / "0.jpg", root / "photos/set/59.jpg")  # It trains in both sets.
     (root / "photos/votes.csv").write_text("\n".join(lines))
-    return build_shards(Source("folder", root / "photos"), root / "shards", views=["resized"])
+    return build_shards(DatasetSpec("folder", root / "photos"), root / "shards", views=["resized"])
 
 
 def invoke(store, *words, ok=True):

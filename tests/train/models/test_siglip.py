@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import Source
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
 from foveal.train.checkpoints.checkpoint import Checkpoint
@@ -38,7 +38,7 @@ def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("siglip")
     (folder / "photos").mkdir()
     add_photos(folder / "photos", 50)
-    build_shards(Source("folder", folder / "photos"), folder / "shards", views=["resized"])
+    build_shards(DatasetSpec("folder", folder / "photos"), folder / "shards", views=["resized"])
     return folder
 
 
@@ -83,7 +83,7 @@ def test_features_serve_every_seed_fold_and_label_and_new_photos_cost_their_own(
 
     add_photos(tmp_path / "photos", 53, ("bad", "good"))
     store = build_shards(
-        Source("folder", tmp_path / "photos", scale=""), store.folder, views=["resized"]
+        DatasetSpec("folder", tmp_path / "photos", scale=""), store.folder, views=["resized"]
     )
     train(store, replace(everything, protocol="all"), tmp_path / "third")
     assert sum(encoded) == 53
