@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from foveal.pipeline.building.encoding import encode_views
 from foveal.pipeline.building.job import Job, lost_photo
 from foveal.pipeline.building.sharding import OriginalFiles
-from foveal.pipeline.photos.decoding import BROKEN, CRASHES, Rejected
+from foveal.pipeline.photos.decoding import Reason, Rejected
 from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import Stage, run_stages
 from foveal.pipeline.stages.batch import Batch, batch_size_for, gpu_lock, prefers_canvas
@@ -100,7 +100,7 @@ def _ingest(
         file, skip = originals.files.get(photo_id), None
         try:
             if file is None or photo_id in job.crashing:
-                raise Rejected(CRASHES if file else "missing")
+                raise Rejected(Reason.CRASHES if file else Reason.MISSING)
             photo, member = job.stages.ingest.for_storing(originals.root / file)
         except Rejected as reason:
             skip = Skip(photo_id, file or photo_id, str(reason))
@@ -127,7 +127,7 @@ def _stored_copy(job: Job, skip: Skip) -> tuple[Photo, Member] | None:
         try:
             return job.stages.ingest.restore(content)
         except Rejected as rejection:
-            if (reason := str(rejection)) == BROKEN:
+            if (reason := str(rejection)) == Reason.BROKEN:
                 return None  # It was broken when it was stored.
     raise lost_photo(job.shard, skip, reason)
 

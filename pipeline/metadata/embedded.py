@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from PIL import Image, PngImagePlugin, TiffImagePlugin, TiffTags
 
 from foveal.pipeline.metadata.xmp import BadXmp, Xmp
-from foveal.pipeline.photos.decoding.reasons import NEEDS_HEIC, import_extra, rejecting_damage
+from foveal.pipeline.photos.decoding.reasons import Reason, import_extra, rejecting_damage
 from foveal.pipeline.photos.decoding.tiff_tags import first_directory
 from foveal.runtime.photo_formats import SIGNATURE_BYTES, format_of
 
@@ -42,7 +42,7 @@ def read_embedded(path: Path) -> Embedded:
         if kind in ("JPEG", "WEBP", "AVIF"):
             info = Image.open(file, formats=[kind]).info
         elif kind == "HEIF":
-            info = import_extra(NEEDS_HEIC).open_heif(file).info
+            info = import_extra(Reason.NEEDS_HEIC).open_heif(file).info
         elif kind == "PNG":
             info = _png_info(file)
         else:

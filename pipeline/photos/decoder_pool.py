@@ -19,7 +19,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from foveal.pipeline.photos.decoding import CRASHES, Rejected
+from foveal.pipeline.photos.decoding import Reason, Rejected
 from foveal.runtime.process import own_process
 
 SCRIPT = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -65,7 +65,7 @@ class DecoderPool:
             return [self.map(decode, [file])[0] for file in files]
         with suppress(*CHILD_DIED):  # A new process, in case something else killed the first.
             return self._run(self._start(), decode, sources)
-        return [Rejected(CRASHES)]
+        return [Rejected(Reason.CRASHES)]
 
     def _run(
         self, decoder: "Decoder | None", decode: Decode[Result], sources: list[Path | bytes]

@@ -12,7 +12,7 @@ from PIL import Image
 
 from foveal.pipeline.photos.decoding import Rejected, open_image, open_stored, read_header, to_srgb
 from foveal.pipeline.photos.decoding.drafts import DRAFT, is_large, original_size, reduced_size
-from foveal.pipeline.photos.decoding.reasons import NEEDS_RAW, OUT_OF_MEMORY
+from foveal.pipeline.photos.decoding.reasons import Reason
 from foveal.pipeline.photos.decoding.reduce import reduce_quickly
 from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import require
@@ -71,7 +71,7 @@ class Ingest:
             image = open_image(io.BytesIO(content), self.working_size)
         except Rejected as reason:
             image = open_stored(content)
-            if str(reason) == NEEDS_RAW:  # Its thumbnail must not replace it.
+            if str(reason) == Reason.NEEDS_RAW:  # Its thumbnail must not replace it.
                 return self.from_image(image), Member("tiff", content)
         member = _stripped_file(image, content) or encode(np.asarray(to_srgb(image)))
         photo = self.from_stored(member.content)
@@ -134,8 +134,8 @@ def _opened(source: Location | bytes) -> Iterator[BinaryIO]:
         with io.BytesIO(source) if isinstance(source, bytes) else storage(source).open() as file:
             yield file
     except FileNotFoundError:
-        raise Rejected("missing") from None
+        raise Rejected(Reason.MISSING) from None
     except MemoryError:
-        raise Rejected(OUT_OF_MEMORY) from None
+        raise Rejected(Reason.OUT_OF_MEMORY) from None
     except OSError as error:
-        raise Rejected(f"unreadable ({error.strerror})") from None
+        raise Rejected(Reason.UNREADABLE, error.strerror) from None

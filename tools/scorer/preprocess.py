@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from foveal.pipeline.photos.decoder_pool import DecoderPool
-from foveal.pipeline.photos.decoding import BROKEN, DECODER_ERRORS, Rejected
+from foveal.pipeline.photos.decoding import DECODER_ERRORS, Reason, Rejected
 from foveal.pipeline.photos.expand import expand
 from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import run_stages
@@ -135,4 +135,4 @@ def _snapshot(item: Input) -> Snapshot:
     try:
         return item.copy() if min(item.size) else Rejected("no pixels")
     except DECODER_ERRORS:
-        return Rejected(BROKEN)
+        return Rejected(Reason.BROKEN)

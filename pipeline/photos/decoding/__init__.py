@@ -5,9 +5,8 @@
 from foveal.pipeline.photos.decoding.colour import to_srgb
 from foveal.pipeline.photos.decoding.readers import open_image, open_stored, read_header
 from foveal.pipeline.photos.decoding.reasons import (
-    BROKEN,
-    CRASHES,
     DECODER_ERRORS,
+    Reason,
     Rejected,
     is_worth_retrying,
 )

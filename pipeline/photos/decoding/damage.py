@@ -14,11 +14,11 @@ from PIL import Image
 
 from foveal.pipeline.photos.decoding import boxes
 from foveal.pipeline.photos.decoding.drafts import Size, load_draft, smallest_draft
-from foveal.pipeline.photos.decoding.reasons import BROKEN, Rejected
+from foveal.pipeline.photos.decoding.reasons import Reason, Rejected
 from foveal.shards import private_metadata as metadata
 from foveal.shards.private_metadata import JPEG_END, JPEG_SCAN, JpegSegment, riff_chunk
 
-ZERO_FILLED = f"{BROKEN} (partly filled with zeros)"
+ZERO_FILLED = f"{Reason.BROKEN} (partly filled with zeros)"
 SECTOR = bytes(512)
 ZEROS = re.compile(SECTOR + b"\0*")
 ANY_MARKER = re.compile(rb"\xff[^\x00\xff]|\Z")
@@ -83,7 +83,7 @@ def read_jpeg(
     if not suspect.are_zeros_real():
         raise Rejected(ZERO_FILLED)
     if lacks_end and (not suspect.has_every_scan() or suspect.reads_past(len(content))):
-        raise Rejected(BROKEN)
+        raise Rejected(Reason.BROKEN)
     return image
 
 

@@ -9,13 +9,13 @@ from PIL import Image
 from foveal.pipeline.photos.decoding import boxes, nclx
 from foveal.pipeline.photos.decoding.colour import COLOUR_TAGS
 from foveal.pipeline.photos.decoding.drafts import FULL_SIZE
-from foveal.pipeline.photos.decoding.reasons import NEEDS_HEIC, import_extra
+from foveal.pipeline.photos.decoding.reasons import Reason, import_extra
 
 
 def open_heic(file: BinaryIO) -> Image.Image:
     """Open a HEIC without registering the plugin, which would change a host program's Pillow."""
     file.seek(0)
-    image = import_extra(NEEDS_HEIC).HeifImageFile(file)
+    image = import_extra(Reason.NEEDS_HEIC).HeifImageFile(file)
     # The decoder turns the image upright, and the host's Pillow would warn of damaged tags.
     image.info.pop("exif", None)
     return image
@@ -28,7 +28,9 @@ def read(image: Image.Image, content: bytes, draft: tuple[int, int] | None) -> I
     tags = nclx.Tags.of(image.info.get(COLOUR_TAGS), image.info.get("icc_profile"))
     if tags and image.format == "HEIF" and image.mode == "RGB" and image.info["bit_depth"] > 8:
         # Rounding to 8 bits before the conversion would show as bands.
-        heic = import_extra(NEEDS_HEIC).open_heif(io.BytesIO(content), convert_hdr_to_8bit=False)
+        heic = import_extra(Reason.NEEDS_HEIC).open_heif(
+            io.BytesIO(content), convert_hdr_to_8bit=False
+        )
         return Image.fromarray(nclx.convert(np.asarray(heic[heic.primary_index]), tags))
     image.info[FULL_SIZE] = image.size
     image.draft(None, draft)

@@ -9,7 +9,7 @@ from PIL import Image
 from foveal.pipeline.photos.decoding.damage import read_jpeg
 from foveal.pipeline.photos.decoding.drafts import FIRST_SIDEWAYS, FULL_SIZE
 from foveal.pipeline.photos.decoding.reasons import (
-    NEEDS_RAW,
+    Reason,
     Rejected,
     check_size,
     import_extra,
@@ -26,7 +26,7 @@ UNSUPPORTED = "camera raw that is damaged, or that LibRaw does not support"
 
 def read(file: BinaryIO, working_size: int, reduce_to: int | None) -> Image.Image:
     """The camera's own preview if it is large enough, else a quick demosaic of the sensor data."""
-    rawpy = import_extra(NEEDS_RAW)
+    rawpy = import_extra(Reason.NEEDS_RAW)
     file.seek(0)
     try:
         with rawpy.imread(file) as raw:

@@ -9,7 +9,7 @@ from foveal.pipeline.photos.decoding import damage, heif, raw, tiff
 from foveal.pipeline.photos.decoding.colour import COLOUR_TAGS
 from foveal.pipeline.photos.decoding.drafts import DRAFT_PIXELS
 from foveal.pipeline.photos.decoding.formats import identify
-from foveal.pipeline.photos.decoding.reasons import BROKEN, Rejected, check_size, rejecting_damage
+from foveal.pipeline.photos.decoding.reasons import Reason, Rejected, check_size, rejecting_damage
 from foveal.runtime.photo_formats import RAW
 from foveal.shards.private_metadata import jpeg_segments
 
@@ -40,8 +40,8 @@ def open_image(file: BinaryIO, working_size: int, *, draft: bool = False) -> Ima
         with rejecting_damage():
             source = io.BytesIO(_content(file)) if is_buffered else file
             return _decode(source, kind, working_size, working_size if draft else None)
-    except Rejected as reason:
-        if not is_buffered and str(reason) == BROKEN:
+    except Rejected as rejection:
+        if not is_buffered and rejection.reason is Reason.BROKEN:
             file.seek(0)
             while file.read(2**20):  # Raises if the disk is at fault.
                 pass

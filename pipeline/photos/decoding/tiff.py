@@ -7,7 +7,7 @@ from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from foveal.pipeline.photos.decoding.colour import to_eight_bits
-from foveal.pipeline.photos.decoding.reasons import BROKEN, Rejected, check_size, rejecting_damage
+from foveal.pipeline.photos.decoding.reasons import Reason, Rejected, check_size, rejecting_damage
 
 Tags = TiffImagePlugin.ImageFileDirectory_v2
 
@@ -53,7 +53,7 @@ def read(file: BinaryIO) -> Image.Image:
     """Decode a TIFF, including those with float or 12-bit samples, or separate planes."""
     tags = _tags(file)
     if Tag.StripOffsets not in tags and Tag.TileOffsets not in tags:
-        raise Rejected(BROKEN)
+        raise Rejected(Reason.BROKEN)
     width, height = tags[Tag.ImageWidth], tags[Tag.ImageLength]
     check_size(width, height)
     bits = set(_values(tags, Tag.BitsPerSample))
@@ -78,7 +78,7 @@ def _float_rgb(content: bytes, tags: Tags) -> Image.Image:
 
     levels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
     if levels is None:
-        raise ValueError(BROKEN)
+        raise ValueError(Reason.BROKEN)
     return _to_image(levels[..., [2, 1, 0, 3][: levels.shape[2]]], tags)
 
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from foveal.pipeline.photos.decoder_pool import DecoderPool
-from foveal.pipeline.photos.decoding import CRASHES
+from foveal.pipeline.photos.decoding import Reason
 from foveal.pipeline.stages.ingest import Ingest
 from tests.samples import picture
 
@@ -53,5 +53,5 @@ def test_a_crash_costs_only_its_own_file_among_several(tmp_path):
     picture(0).save(path := tmp_path / "a.png")
     files = [str(path), b"crash", b"", path.read_bytes()]
     first, crashed, empty, last = DecoderPool().map(Crashing().from_file, files)
-    assert (str(crashed), str(empty)) == (CRASHES, "empty file")
+    assert (str(crashed), str(empty)) == (Reason.CRASHES, "empty file")
     assert first.digest == last.digest

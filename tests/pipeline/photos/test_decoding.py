@@ -11,7 +11,7 @@ import pillow_heif
 import pytest
 from PIL import Image, ImageCms, PngImagePlugin
 
-from foveal.pipeline.photos.decoding import BROKEN, Rejected
+from foveal.pipeline.photos.decoding import Reason, Rejected
 from foveal.pipeline.stages.ingest import Ingest
 from tests.samples import gap, picture
 
@@ -180,7 +180,7 @@ print(*ThreadPoolExecutor(4).map(read, sorted(Path().iterdir())), sep="\\n")
         [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.stderr == ""
-    assert done.stdout.splitlines() == ["(64, 96, 3)"] * len(good) + [BROKEN] * len(cut)
+    assert done.stdout.splitlines() == ["(64, 96, 3)"] * len(good) + [Reason.BROKEN] * len(cut)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")

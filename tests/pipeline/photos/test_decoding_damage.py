@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, PngImagePlugin
 
-from foveal.pipeline.photos.decoding import BROKEN, Rejected, is_worth_retrying, readers
+from foveal.pipeline.photos.decoding import Reason, Rejected, is_worth_retrying, readers
 from foveal.pipeline.stages.ingest import Ingest
 from tests.pipeline.photos.test_decoding import pixels, saved
 from tests.samples import picture
@@ -54,7 +54,7 @@ def test_a_jpeg_that_lacks_more_is_rejected_wherever_it_is_cut(kind):
     markers = [content.rfind(marker) for marker in (b"\xff\xda", b"\xff\xc4", b"\xff\xd3")]
     for cut in (*markers, len(content) // 2, len(content) - 30):
         if cut > 0:
-            with pytest.raises(Rejected, match=BROKEN):
+            with pytest.raises(Rejected, match=Reason.BROKEN):
                 pixels(content[:cut])
 
 
@@ -63,7 +63,7 @@ def test_a_jpeg_that_lacks_more_is_rejected_wherever_it_is_cut(kind):
 def test_a_download_that_is_partly_zeros_is_rejected(kind, kept):
     content = as_kind(kind)
     start, end = len(content) // 3, len(content) - kept
-    with pytest.raises(Rejected, match=BROKEN):
+    with pytest.raises(Rejected, match=Reason.BROKEN):
         pixels(content[:start] + bytes(end - start) + content[end:])
 
 
@@ -107,16 +107,16 @@ def test_a_zero_filled_member_of_a_version_1_store_still_decodes():
 def test_no_damage_raises_anything_but_a_rejection(form):
     content = saved(PHOTO.resize((64, 48)), form)
     random = np.random.default_rng(0)
-    reasons = []
+    codes = []
     for _ in range(40):
         damaged = np.frombuffer(content, np.uint8).copy()
         damaged[random.integers(12, min(len(content), 500), 3)] ^= 0x11
         try:
             pixels(damaged.tobytes())
-        except Rejected as reason:
-            reasons.append(str(reason))
-    assert BROKEN in reasons
-    assert not any(map(is_worth_retrying, reasons))
+        except Rejected as rejection:
+            codes.append(rejection.code)
+    assert "BROKEN" in codes
+    assert not any(is_worth_retrying("missing", code) for code in codes)
 
 
 @pytest.mark.parametrize("buffered_bytes", [readers.BUFFERED_BYTES, 0])
@@ -134,7 +134,7 @@ def test_a_read_that_fails_midway_is_not_the_photos_fault(form, buffered_bytes, 
     monkeypatch.setattr(Path, "open", lambda *_: Failing(content))
     with pytest.raises(Rejected, match=r"unreadable \(Input/output error") as caught:
         Ingest().from_file(Path("photo"))
-    assert is_worth_retrying(str(caught.value))
+    assert is_worth_retrying("reworded", caught.value.code)
 
 
 def test_a_decoder_that_says_it_has_no_memory_is_believed(monkeypatch):
@@ -145,7 +145,7 @@ def test_a_decoder_that_says_it_has_no_memory_is_believed(monkeypatch):
     monkeypatch.setattr(PngImagePlugin.PngImageFile, "load", load)
     with pytest.raises(Rejected, match="memory") as caught:
         pixels(content)
-    assert is_worth_retrying(str(caught.value))
+    assert is_worth_retrying("reworded", caught.value.code)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limit on address space")

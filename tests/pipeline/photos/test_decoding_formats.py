@@ -239,12 +239,18 @@ def test_a_missing_extra_is_named_and_retried_once_installed(content, module, ex
         without.setitem(sys.modules, module, None)
         with pytest.raises(Rejected, match=rf"pip install .foveal\[{extra}\]") as caught:
             pixels(content)
-        assert not is_worth_retrying(str(caught.value))
-    assert is_worth_retrying(str(caught.value))
+        assert not is_worth_retrying("reworded", caught.value.code)
+    assert is_worth_retrying("reworded", caught.value.code)
 
 
-def test_version_1s_reason_for_heic_is_retried():
+def test_receipts_with_no_codes_are_retried_by_their_messages():
     assert is_worth_retrying("HEIC needs `pip install 'foveal[heic]'`")
+    assert is_worth_retrying("camera raw needs `pip install 'foveal[raw]'`")
+    assert is_worth_retrying("missing")
+    assert is_worth_retrying("unreadable (Permission denied)")
+    assert is_worth_retrying("too large for this machine's memory")
+    assert is_worth_retrying("kills the worker that decodes it")
+    assert not is_worth_retrying("truncated or corrupt")
 
 
 def test_a_stored_raw_file_is_kept_whole_without_the_extra(monkeypatch):

@@ -10,7 +10,7 @@ from PIL import Image, ImageCms
 
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
-from foveal.pipeline.photos.decoding import BROKEN, Rejected, open_image
+from foveal.pipeline.photos.decoding import Reason, Rejected, open_image
 from foveal.pipeline.photos.decoding.resample import resample
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
@@ -106,7 +106,7 @@ def test_resampling_agrees_with_pillow_on_a_part_of_an_image():
 def test_a_draft_finds_damage_and_needs_no_end_marker():
     middle = len(JPEG) // 2
     for damaged in JPEG[:-30], JPEG[:middle] + bytes(2000) + JPEG[middle + 2000 :]:
-        with pytest.raises(Rejected, match=BROKEN):
+        with pytest.raises(Rejected, match=Reason.BROKEN):
             REDUCED.from_file(damaged)
     digests = {REDUCED.from_file(JPEG[:-2] + end).digest for end in (b"\xff\xd9", b"", bytes(2000))}
     assert len(digests) == 1
