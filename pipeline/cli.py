@@ -13,29 +13,11 @@ from foveal.runtime.commands import (
     Commands,
     NameIn,
     comma_separated,
-    device_option,
+    compute_options,
     json_option,
-    option_group,
     shards_option,
 )
 from foveal.runtime.storage import Location, storage
-
-scheduler_option = click.option(
-    "--scheduler",
-    metavar="ADDRESS",
-    is_eager=True,  # The check of --device reads it.
-    help="Run on this Dask cluster, such as tcp://head:8786.  [default: on this machine]",
-)
-workers_option = click.option(
-    "--workers-per-gpu",
-    type=click.IntRange(min=1),
-    help="Use 1 for a GPU in exclusive mode.  [default: as many as fit]",
-)
-executor_options = option_group(
-    device_option,
-    workers_option,
-    scheduler_option,
-)
 
 
 @click.group(cls=Commands)
@@ -62,7 +44,7 @@ def main() -> None:
     "--regroup", is_flag=True, help="Find all copies and bursts anew. Drawn splits may change."
 )
 @click.option("--dry-run", is_flag=True, help="Estimate the size on disk, and write nothing.")
-@executor_options
+@compute_options()
 @label_options
 def build_shards(
     dataset: str, root: Location | None, out: Path | None, dry_run: bool, **options: Any
@@ -88,7 +70,7 @@ def build_shards(
 @click.argument("stage", type=NameIn("foveal.pipeline.stages:STAGES"))
 @click.option("--shards", type=PATH, required=True, help="The folder of shards.")
 @settings_option
-@executor_options
+@compute_options()
 def run_stage(stage: str, shards: Path, **options: Any) -> None:
     """Rerun one stage with new parameters, and what depends on it.
 

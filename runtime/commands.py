@@ -3,7 +3,7 @@
 import re
 import signal
 from collections.abc import Callable
-from functools import reduce
+from functools import reduce, wraps
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -12,6 +12,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from foveal.runtime import plugins
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.errors import FovealError
 from foveal.runtime.process import own_process
 from foveal.runtime.storage import Url, locate, on_disk, without_credentials
@@ -154,3 +155,33 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 device_option = click.option(
     "--device", default="auto", callback=_checked_device, help="auto, cpu, cuda or cuda:N."
 )
+scheduler_option = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    is_eager=True,  # The check of --device reads it.
+    help="Run on this Dask cluster, such as tcp://head:8786.  [default: on this machine]",
+)
+workers_option = click.option(
+    "--workers-per-gpu",
+    type=click.IntRange(min=1),
+    help="Use 1 for a GPU in exclusive mode.  [default: as many as fit]",
+)
+
+
+def compute_options(*, remote: bool = True, per_gpu: bool = True) -> Decorator:
+    """--device, --workers-per-gpu and --scheduler, which reach a command as one `compute`."""
+
+    def decorate(command: Callable[..., Any]) -> Any:
+        @wraps(command)
+        def with_compute(
+            device: str,
+            scheduler: str | None = None,
+            workers_per_gpu: int | None = None,
+            **options: Any,
+        ) -> Any:
+            return command(compute=Compute(device, scheduler, workers_per_gpu), **options)
+
+        decorated = scheduler_option(with_compute) if remote else with_compute
+        return device_option(workers_option(decorated) if per_gpu else decorated)
+
+    return decorate

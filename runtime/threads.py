@@ -1,4 +1,4 @@
-"""Counts CPU cores, and prefetches on threads so that decoding and I/O overlap with compute."""
+"""Counts cores and memory, and prefetches on threads so that I/O overlaps with compute."""
 
 import math
 import os
@@ -19,24 +19,31 @@ CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 def core_count() -> int:
     """The cores that this process may use, which a job scheduler or a container can limit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([cores or 1, *_cpu_quotas()])
+    quotas = _cgroup_limits("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
+    return min([cores or 1, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
-def _cpu_quotas() -> Iterator[int]:
-    """The CPU quotas, in cores, of this process's cgroup and its parents, which Dask misses."""
+def memory_limit() -> int:
+    """The bytes of memory that this process may use."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for file in "memory.max", "memory.high":
+        limits += [limit for [limit] in _cgroup_limits("memory", ["memory.limit_in_bytes"], [file])]
+    return min(limits)
+
+
+def _cgroup_limits(controller: str, v1: list[str], v2: list[str]) -> Iterator[list[int]]:
+    """The numbers in these files of this process's cgroup and its parents, if they set limits."""
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
         _, controllers, group = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        # Version 2 of cgroups names no controller, and has both numbers in one file.
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        files = v1 if controllers else v2  # Version 2 of cgroups names no controller.
         own = Path(group.lstrip("/"))
         for folder in own, *own.parents:
-            with suppress(OSError, ValueError):  # No such file, or a quota of "max".
+            with suppress(OSError, ValueError):  # No such file, or a limit of "max".
                 text = " ".join((CGROUPS / controllers / folder / f).read_text() for f in files)
-                quota, period = map(int, text.split())
-                if quota > 0:
-                    yield math.ceil(quota / period)
+                if min(numbers := list(map(int, text.split()))) > 0:
+                    yield numbers
 
 
 def map_ahead(

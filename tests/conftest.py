@@ -8,6 +8,7 @@ from hypothesis import settings as hypothesis_settings
 
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.process import own_process
 from foveal.shards import open_shards
 from foveal.train.runs.launch import train
@@ -54,7 +55,7 @@ def source(shared):
 
 @pytest.fixture(scope="session")
 def built_shards(shared, source):
-    return shared.get("shards", lambda out: build_shards(source, out, device="cpu"))
+    return shared.get("shards", lambda out: build_shards(source, out, compute=Compute("cpu")))
 
 
 @pytest.fixture(scope="session")

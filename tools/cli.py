@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from foveal.pipeline.cli import scheduler_option, workers_option
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.commands import (
     PATH,
     Commands,
     NameIn,
     comma_separated,
-    device_option,
+    compute_options,
     overwrite_option,
 )
 from foveal.tools.bench.cli import bench
@@ -37,13 +37,12 @@ for command in score, select, stars, fit, preview, info, reproduce, bench:
 
 @main.command()
 @click.option("--out", type=PATH, default="out/demo", help="The folder to write into.")
-@device_option
-@workers_option
-def demo(out: Path, device: str, workers_per_gpu: int | None) -> None:
+@compute_options(remote=False)
+def demo(out: Path, compute: Compute) -> None:
     """Build, train and evaluate on sample photos with synthetic votes."""
     from foveal.tools.demo import run_demo
 
-    run_demo(out, device, workers_per_gpu)
+    run_demo(out, compute)
 
 
 @main.command()
@@ -67,15 +66,14 @@ def export(run: Path, out: Path, overwrite: bool) -> None:
 @click.option("--model", type=NameIn("foveal.train.models:MODELS"), default="siglip")
 @click.option("--backbone", help="As in `train run`.")
 @click.option("--views", callback=comma_separated, help="As in `train run`.")
-@device_option
-@scheduler_option
-def features(shards: Path, device: str, scheduler: str | None, **options: Any) -> None:
+@compute_options(per_gpu=False)
+def features(shards: Path, compute: Compute, **options: Any) -> None:
     """Compute a model's frozen features ahead of training, here or on a Dask cluster."""
     from foveal.runtime.terminal import show
     from foveal.tools.features import compute_features
     from foveal.train.settings import Settings
 
-    show(f"The features are in {compute_features(shards, Settings(**options), device, scheduler)}.")
+    show(f"The features are in {compute_features(shards, Settings(**options), compute)}.")
 
 
 @main.command()

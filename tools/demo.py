@@ -5,6 +5,7 @@ from pathlib import Path
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.report import show_summary
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.files import write_if_changed
 from foveal.runtime.outputs import check_output_folder
 from foveal.runtime.terminal import say, show
@@ -21,7 +22,7 @@ NOTICE_NAME = "about-this-demo.txt"
 SETTINGS = Settings(epochs=4, batch_size=8)
 
 
-def run_demo(out: Path, device: str, workers_per_gpu: int | None) -> None:
+def run_demo(out: Path, compute: Compute) -> None:
     """Write the photos, their shards, a contact sheet of views and a trained run into `out`."""
     check_output_folder(out, NOTICE_NAME)
     out.mkdir(parents=True, exist_ok=True)
@@ -31,11 +32,11 @@ def run_demo(out: Path, device: str, workers_per_gpu: int | None) -> None:
     write_demo_photos(out / "photos")
 
     source = DatasetSpec("folder", out / "photos", [out / VOTES_NAME])
-    store = build_shards(source, out / "shards", device=device, workers_per_gpu=workers_per_gpu)
+    store = build_shards(source, out / "shards", compute=compute)
     show_summary(status_of(store))
     clean = [f"{subject}/blur-000.jpg" for subject in ("astronaut", "chelsea", "coffee")]
     contact_sheet(read_photo_views(store, clean)).save(out / "views.png")
 
-    train(store, SETTINGS, out / "run", device=device)
-    show_evaluation(evaluate(predict(out / "run", store, ["test"], device)))
+    train(store, SETTINGS, out / "run", device=compute.device)
+    show_evaluation(evaluate(predict(out / "run", store, ["test"], compute.device)))
     show(f"These figures are for synthetic votes, not taste. The views are in {out / 'views.png'}.")

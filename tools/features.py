@@ -4,10 +4,11 @@ import uuid
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from foveal.runtime.cluster.compute import Compute
+from foveal.runtime.cluster.resources import Task, WorkerResources
 from foveal.runtime.devices import find_devices, prepare
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import progress, silence
@@ -27,38 +28,30 @@ from foveal.train.models import model_class
 from foveal.train.models.inputs import input_size, views_of
 from foveal.train.settings import Settings
 
-if TYPE_CHECKING:
-    from foveal.runtime.cluster.resources import WorkerResources
 
-
-def compute_features(shards: Path, settings: Settings, device: str, scheduler: str | None) -> Path:
+def compute_features(shards: Path, settings: Settings, compute: Compute) -> Path:
     """Compute the features that the store lacks, and return their folder."""
-    loader = _loader(shards, settings, "cpu" if scheduler else device)
+    loader = _loader(shards, settings, "cpu" if compute.scheduler else compute.device)
     digests = loader.reader.digests
 
     def open_cache(precision: str | None = None) -> tuple[FeatureCache, Rows]:
         cache = FeatureCache(shared_folder(loader.model, open_shards(shards), precision))
         return cache, cache.missing(digests, np.arange(len(digests)))
 
-    if not scheduler:
+    if not compute.scheduler:
         cache, rows = open_cache()
         cache.fill(loader, rows)
         return cache.folder
 
-    # Imported here, since Dask is slow to import.
-    from foveal.runtime.cluster.dispatch import run_with_retry
-    from foveal.runtime.cluster.remote import connect, remote_task
-
     shards = shards.absolute()
-    on_worker = partial(remote_task, device, [shards / MANIFEST_NAME])
-    with connect(scheduler) as client:
-        [(_, precision)] = run_with_retry(client, [_precision], on_worker, lambda _: "a check")
+    on_worker = partial(Task, paths=[shards / MANIFEST_NAME])
+    with compute.workers(1) as workers:
+        [(_, precision)] = workers.run([_precision], on_worker, lambda _: "a check")
         cache, rows = open_cache(precision)
         folder = cache.folder.absolute()
         fill = partial(_fill_on_worker, uuid.uuid4().hex, shards, digest(digests), settings, folder)
         with progress("Computing features", len(rows)) as advance:
-            for block, _ in run_with_retry(
-                client,
+            for block, _ in workers.run(
                 split_rows(rows, PHOTOS_PER_FILE),
                 lambda block: on_worker(partial(fill, block)),
                 describe=lambda block: f"the block of photo {loader.reader.labels.ids[block[0]]}",
@@ -67,7 +60,7 @@ def compute_features(shards: Path, settings: Settings, device: str, scheduler: s
     return cache.folder
 
 
-def _precision(resources: "WorkerResources") -> str:
+def _precision(resources: WorkerResources) -> str:
     return precision_on(find_devices(resources.device)[0])
 
 
@@ -117,7 +110,7 @@ def _fill_on_worker(
     settings: Settings,
     folder: Path,
     rows: Rows,
-    resources: "WorkerResources",
+    resources: WorkerResources,
 ) -> None:
     silence()
     resources.claim()

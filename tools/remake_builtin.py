@@ -11,6 +11,7 @@ from torch import Tensor
 
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.commands import PATH, Commands
 from foveal.runtime.devices import CPU
 from foveal.shards.labels import Floats
@@ -40,7 +41,9 @@ def main(oasis: Path, live: Path, work: Path, out: Path) -> None:
     """Remake the built-in models."""
     sources = {"beauty": DatasetSpec("photonet", oasis), "quality": DatasetSpec("folder", live)}
     stores = {
-        name: build_shards(source, work / "shards" / name, views=["resized"], device="cpu")
+        name: build_shards(
+            source, work / "shards" / name, views=["resized"], compute=Compute("cpu")
+        )
         for name, source in sources.items()
     }
     out.mkdir(parents=True, exist_ok=True)

@@ -8,8 +8,10 @@ from rich.filesize import decimal
 
 from foveal.pipeline.building.grouping import group_new_photos
 from foveal.pipeline.building.planning import BuildPlan, nothing_stored, plan_build, plan_rerun
+from foveal.pipeline.building.running import run_jobs
 from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.stages.config import Overrides, in_running_order
+from foveal.runtime.cluster.compute import THIS_MACHINE, Compute
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import lock_folder
 from foveal.runtime.outputs import check_output_folder
@@ -30,9 +32,7 @@ def build_shards(
     limit: int | None = None,
     prune: bool = False,
     regroup: bool = False,
-    device: str = "auto",
-    scheduler: str | None = None,
-    workers_per_gpu: int | None = None,
+    compute: Compute = THIS_MACHINE,
 ) -> Store:
     """Bring a store up to date with a data set, building only what is missing or stale.
 
@@ -44,58 +44,44 @@ def build_shards(
         limit: Add photos only until the store holds this many.
         prune: Remove stored photos whose original files are gone or unreadable.
         regroup: Find every photo's copies and bursts anew. Drawn splits may then change.
-        device: Where the stages run, such as `cpu` or `cuda`.
-        scheduler: The address of a Dask cluster. By default, the build runs on this machine.
-        workers_per_gpu: How many local workers share each GPU. By default, as many as fit.
+        compute: The device and the workers. By default, those of this machine.
     """
     check_output_folder(out, MANIFEST_NAME)  # Before the lock, which would leave its file there.
     with lock_folder(out):
         plan = plan_build(source, out, views, settings or {}, limit, prune=prune)
-        _run(plan, device, scheduler, workers_per_gpu)
-        group_new_photos(plan, regroup)
+        return run_build(plan, compute, regroup=regroup)
+
+
+def run_build(plan: BuildPlan, compute: Compute, *, regroup: bool = False) -> Store:
+    """Carry out a plan of `plan_build`. The caller has held the store's lock since before that."""
+    _run(plan, compute)
+    group_new_photos(plan, regroup)
     if not any(receipt and receipt.count for receipt in map(Shard.ingested, plan.store.shards)):
         raise nothing_stored(status_of(plan.store).skipped)
     return plan.store
 
 
 def run_stage(
-    folder: Path,
-    stage: str,
-    settings: Overrides,
-    device: str = "auto",
-    scheduler: str | None = None,
-    workers_per_gpu: int | None = None,
+    folder: Path, stage: str, settings: Overrides, compute: Compute = THIS_MACHINE
 ) -> Store:
-    """Rerun a stage and those that depend on it, from the store in `folder` alone.
-
-    The other arguments are those of `build_shards`.
-    """
+    """Rerun a stage and those that depend on it, from the store in `folder` alone."""
     open_shards(folder)  # Before the lock, which would leave its file in a wrong folder.
     with lock_folder(folder):
         plan = plan_rerun(open_shards(folder), stage, settings)
-        _run(plan, device, scheduler, workers_per_gpu)
+        _run(plan, compute)
     return plan.store
 
 
-def _run(plan: BuildPlan, device: str, scheduler: str | None, workers_per_gpu: int | None) -> None:
-    """Carry out a plan. The caller holds the store's lock."""
-
+def _run(plan: BuildPlan, compute: Compute) -> None:
     def begin(where: str) -> None:
-        """Executors call this after their own checks, so that a wrong option changes nothing."""
+        """This follows the workers' own checks, so that a wrong option changes nothing."""
         _save(plan)
         names = in_running_order(*(job.unfinished for job in plan.jobs))
         say(f"Building {', '.join(names)} for {pluralize(len(plan.jobs), 'shard')} on {where}.")
 
-    if scheduler and workers_per_gpu:
-        raise FovealError("--workers-per-gpu does not apply with --scheduler. Leave it out.")
     if plan.jobs:
         _check_space(plan)
-        from foveal.runtime.cluster import local, remote  # Here, as Dask is slow to import.
-
-        if scheduler:
-            remote.run_on_scheduler(plan.jobs, scheduler, device, begin)
-        else:
-            local.run_locally(plan.jobs, device, begin, workers_per_gpu)
+        run_jobs(plan.jobs, compute, begin)
     else:
         _save(plan)
         say("Every tar is up to date.")

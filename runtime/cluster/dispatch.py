@@ -7,29 +7,26 @@ import time
 import uuid
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from queue import Empty, SimpleQueue
 from types import NoneType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import dask
 from dask.utils import parse_timedelta
 from distributed import Client, Future, KilledWorker
 
-from foveal.pipeline.building.job import Job
-from foveal.pipeline.photos.decoding import Rejected
-from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime import plugins
+from foveal.runtime.cluster.resources import Task
 from foveal.runtime.cluster.watchdog import FROZEN_SECONDS, Watchdog
 from foveal.runtime.errors import FovealError
-from foveal.runtime.process import own_process
-from foveal.runtime.storage import Location
-from foveal.runtime.terminal import progress, warn
+from foveal.runtime.terminal import warn
 from foveal.runtime.text import summarize_names
 
-Task = Callable[[], Any]
+Call = Callable[[], Any]
+Key = tuple[str, int]
 Item = TypeVar("Item")
 
 TIMEOUT_SETTING = "distributed.comm.timeouts.connect"
@@ -37,24 +34,17 @@ TIMEOUT_VARIABLE = "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"
 RESTART_SECONDS = 10  # For a nanny to kill its worker, after which the nanny counts as frozen too.
 # How many tasks are submitted ahead. They keep workers busy, and the rest stay out of memory.
 TASKS_AHEAD, TASKS_AHEAD_PER_THREAD = 64, 4
-
-
-class Outcome(NamedTuple):
-    """How a task ended."""
-
-    number: int
-    survived: bool  # False if it kept killing its workers.
-    result: Any = None
+_CRASHED = object()  # The result of a task that kept killing its workers.
 
 
 @dataclass(frozen=True)
 class RunOnUnpickle:
-    """Runs its task when it is unpickled. A scheduler sees only bytes, and so needs no Foveal."""
+    """Makes its call when it is unpickled. A scheduler sees only bytes, and so needs no Foveal."""
 
-    task: Task
+    call: Call
 
-    def __reduce__(self) -> tuple[Task, tuple[()]]:
-        return self.task, ()
+    def __reduce__(self) -> tuple[Call, tuple[()]]:
+        return self.call, ()
 
 
 def silence_dask() -> None:
@@ -63,115 +53,96 @@ def silence_dask() -> None:
         handler.setLevel(logging.CRITICAL)
 
 
-def run_jobs(client: Client, jobs: list[Job], task_for: Callable[[Job], Task]) -> None:
-    """Run every job. One whose workers die is retried without the photos that crash them."""
-    with progress("Building", sum(len(job.shard.plan.ids) for job in jobs)) as advance:
-        for job, _ in run_with_retry(
-            client,
-            jobs,
-            task_for,
-            describe=lambda job: f"shard {job.shard.number}",
-            before_retry=partial(_mark_crashing_photos, client),
-        ):
-            advance(len(job.shard.plan.ids))
+@dataclass(frozen=True)
+class Workers:
+    """The workers of a cluster, on this machine or not."""
+
+    client: Client
+    where: str  # For messages, as in "Building on cpu".
+    prepare: Callable[[Task], Call]  # Gives a task the resources of whichever worker takes it.
+
+    def run(
+        self,
+        items: Iterable[Item],
+        task_for: Callable[[Item], Task],
+        describe: Callable[[Item], str],
+        before_retry: Callable[[Item], Item] = lambda item: item,
+    ) -> Iterator[tuple[Item, Any]]:
+        """Run a task for each item, and yield the item and its result as it ends.
+
+        Dask also blames the tasks that only waited on a dying worker. So an item whose workers die
+        gets one more run at the end, as `before_retry` returns it. A second death is an error.
+        """
+        crashed = []
+        for item, result in self._run_once(items, task_for):
+            if result is _CRASHED:
+                crashed.append(item)
+            else:
+                yield item, result
+        for item, result in self._run_once(list(map(before_retry, crashed)), task_for):
+            if result is _CRASHED:
+                raise FovealError(
+                    f"Workers keep dying on {describe(item)}. They may be out of memory, or have a "
+                    "--memory-limit under 2 GB a thread. Give them more, and run the same command "
+                    "again."
+                )
+            yield item, result
+
+    def survives(self, task: Task) -> bool:
+        """Run one task, and return whether it ended without killing its workers."""
+        [(_, result)] = self._run_once([task], lambda task: task)
+        return result is not _CRASHED
+
+    def _run_once(
+        self, items: Iterable[Item], task_for: Callable[[Item], Task]
+    ) -> Iterator[tuple[Item, Any]]:
+        """Yield each item and its result, or raise its error. Only the items in flight are held."""
+        # Keys of one group wait on the scheduler, where a worker that joins later can take them.
+        group = f"foveal-{uuid.uuid4().hex}"
+        waiting = (((group, number), item) for number, item in enumerate(items))
+        pending: dict[Key, tuple[Item, Future[Any]]] = {}
+        ended: SimpleQueue[tuple[Key, Call]] = SimpleQueue()
+        monitor = _WorkerMonitor(self.client, pending)
+        while True:
+            room = TASKS_AHEAD + TASKS_AHEAD_PER_THREAD * monitor.threads - len(pending)
+            if batch := dict(islice(waiting, max(0, room))):
+                calls = (self.prepare(task_for(item)) for item in batch.values())
+                pickled = [plugins.dumps(RunOnUnpickle(call)) for call in calls]
+                futures = self.client.map(pickle.loads, pickled, key=list(batch))
+                for (key, item), future in zip(batch.items(), futures, strict=True):
+                    pending[key] = item, future
+                    future.add_done_callback(partial(_fetch_result, key, ended))
+            if not pending:
+                return
+            monitor.check()
+            try:
+                key, get_result = ended.get(timeout=1)
+            except Empty:
+                continue
+            item, future = pending.pop(key)
+            try:
+                result = get_result()
+            except KilledWorker:
+                result = _CRASHED
+            finally:
+                future.release()  # Or Dask would rerun it if its worker left.
+            yield item, result
 
 
-def run_with_retry(
-    client: Client,
-    items: Iterable[Item],
-    task_for: Callable[[Item], Task],
-    describe: Callable[[Item], str],
-    before_retry: Callable[[Item], Item] = lambda item: item,
-) -> Iterator[tuple[Item, Any]]:
-    """Run a task for each item, and yield the item and its result as it ends.
-
-    Dask also blames the tasks that only waited on a dying worker. So an item whose workers die gets
-    one more run at the end, as `before_retry` returns it. If they die again, the error names it.
-    """
-    crashed = []
-    for item, outcome in _run_items(client, items, task_for):
-        if outcome.survived:
-            yield item, outcome.result
-        else:
-            crashed.append(item)
-    for item, outcome in _run_items(client, list(map(before_retry, crashed)), task_for):
-        if not outcome.survived:
-            raise FovealError(
-                f"Workers keep dying on {describe(item)}. They may be out of memory, or have a "
-                "--memory-limit under 2 GB a thread. Give them more, and run the same command "
-                "again."
-            )
-        yield item, outcome.result
-
-
-def _run_items(
-    client: Client, items: Iterable[Item], task_for: Callable[[Item], Task]
-) -> Iterator[tuple[Item, Outcome]]:
-    """Like `run_tasks`, with each outcome's item. Only the items in flight are held."""
-    running: dict[int, Item] = {}
-    numbers = count()
-
-    def start(item: Item) -> Task:
-        running[next(numbers)] = item
-        return task_for(item)
-
-    for outcome in run_tasks(client, map(start, items)):
-        yield running.pop(outcome.number), outcome
-
-
-def survives(client: Client, task: Task) -> bool:
-    """Run one task, and return whether it ended without killing its workers."""
-    [outcome] = run_tasks(client, [task])
-    return outcome.survived
-
-
-def run_tasks(client: Client, tasks: Iterable[Task]) -> Iterator[Outcome]:
-    """Run the tasks, and yield each one's outcome as it ends. A task's own error is raised."""
-    # Keys of one group wait on the scheduler, where a worker that joins later can take them.
-    group, waiting = f"foveal-{uuid.uuid4().hex}", enumerate(tasks)
-    pending: dict[tuple[str, int], Future[Any]] = {}
-    ended: SimpleQueue[tuple[int, Callable[[], Any]]] = SimpleQueue()
-    monitor = _WorkerMonitor(client, pending)
-    while True:
-        room = TASKS_AHEAD + TASKS_AHEAD_PER_THREAD * monitor.threads - len(pending)
-        if batch := dict(islice(waiting, max(0, room))):
-            keys = [(group, number) for number in batch]
-            pickled = [plugins.dumps(RunOnUnpickle(task)) for task in batch.values()]
-            for key, future in zip(keys, client.map(pickle.loads, pickled, key=keys), strict=True):
-                pending[key] = future
-                future.add_done_callback(partial(_fetch_result, key[1], ended))
-        if not pending:
-            return
-        monitor.check()
-        try:
-            number, result = ended.get(timeout=1)
-        except Empty:
-            continue
-        try:
-            outcome = Outcome(number, True, result())
-        except KilledWorker:
-            outcome = Outcome(number, False)
-        finally:
-            pending.pop((group, number)).release()  # Or Dask would rerun it if its worker left.
-        yield outcome
-
-
-def _fetch_result(
-    number: int, ended: SimpleQueue[tuple[int, Callable[[], Any]]], future: Future[Any]
-) -> None:
+def _fetch_result(key: Key, ended: SimpleQueue[tuple[Key, Call]], future: Future[Any]) -> None:
     """Queue a function that gives an ended task's result at once, or raises its error."""
 
     async def fetch() -> Any:
         return await future
 
     if future.status in ("error", "cancelled"):
-        ended.put((number, future.result))
+        ended.put((key, future.result))
     elif future.type is NoneType:
-        ended.put((number, NoneType))
+        ended.put((key, NoneType))
     else:
         # Not in the caller's thread: if the worker dies first, this waits until another reruns it.
         fetching = asyncio.run_coroutine_threadsafe(fetch(), future.client.loop.asyncio_loop)
-        fetching.add_done_callback(lambda _: ended.put((number, fetching.result)))
+        fetching.add_done_callback(lambda _: ended.put((key, fetching.result)))
 
 
 class _WorkerMonitor:
@@ -231,20 +202,3 @@ class _WorkerMonitor:
                     on_error="return",
                     stimulus_id=f"foveal-frozen-{time.time()}",
                 )
-
-
-def _mark_crashing_photos(client: Client, job: Job) -> Job:
-    """Decode each photo in a task of its own, to learn which of them kill a worker."""
-    crashing = set()
-    if originals := job.originals:
-        warn(f"Workers keep dying on shard {job.shard.number}. Trying its photos one by one.")
-        for photo_id, file in originals.files.items():
-            if not survives(client, partial(_decode, job.stages.ingest, originals.root / file)):
-                crashing.add(photo_id)
-    return replace(job, crashing=frozenset(crashing))
-
-
-def _decode(ingest: Ingest, path: Location) -> None:
-    own_process()
-    with suppress(Rejected):
-        ingest.from_file(path)

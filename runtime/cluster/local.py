@@ -7,7 +7,7 @@ import logging
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from multiprocessing import resource_tracker
@@ -17,11 +17,9 @@ import dask
 import psutil
 from distributed import Client, KilledWorker, Security, SpecCluster, Status, get_worker
 
-from foveal.pipeline.building.job import Job
-from foveal.pipeline.stages.base import Stage
-from foveal.runtime.cluster.dispatch import Task, run_jobs, silence_dask
+from foveal.runtime.cluster.dispatch import Workers, silence_dask
 from foveal.runtime.cluster.local_nodes import LocalNanny, LocalScheduler
-from foveal.runtime.cluster.resources import MAX_WORKERS, Work, WorkerResources, plan_workers
+from foveal.runtime.cluster.resources import MAX_WORKERS, Task, Work, WorkerResources, plan_workers
 from foveal.runtime.errors import FovealError
 from foveal.runtime.process import own_process
 
@@ -38,22 +36,11 @@ DASK_SETTINGS: dict[str, object] = {
 }
 
 
-def run_locally(
-    jobs: list[Job], device: str, begin: Callable[[str], None], workers_per_gpu: int | None
-) -> None:
-    """Run the jobs on a new cluster. `begin` gets the device's name once every check has passed."""
-    stages = jobs[0].stages.among(name for job in jobs for name in job.unfinished)
-    check = partial(_check_stages, stages)
-    with local_workers(len(jobs), device, workers_per_gpu, check) as (client, resources):
-        begin(resources[0].device.partition(":")[0])
-        run_jobs(client, jobs, lambda job: local_task(resources, partial(_build_shard, job)))
-
-
 @contextmanager
 def local_workers(
-    most: int, device: str, workers_per_gpu: int | None, check: Work | None = None
-) -> Iterator[tuple[Client, list[WorkerResources]]]:
-    """Start up to `most` workers, run `check` on one, and yield the client and their resources."""
+    most: int, device: str, workers_per_gpu: int | None, check: Task | None
+) -> Iterator[Workers]:
+    """Start up to `most` workers, and run `check` on one."""
     count = min(MAX_WORKERS, most)
     with _local_cluster(count) as client:
         planning = client.submit(partial(_plan_and_check, device, workers_per_gpu, check))
@@ -64,47 +51,31 @@ def local_workers(
             raise FovealError("Workers die as they start. They may be out of memory.") from None
         client.cancel([planning, *preloading])
         _scale_cluster(client, min(len(resources), most))
-        yield client, resources
-
-
-def local_task(resources: list[WorkerResources], work: Work) -> Task:
-    """A task that does `work` with the resources of whichever local worker takes it."""
-    return partial(_run_work, resources, work)
+        where = resources[0].device.partition(":")[0]
+        yield Workers(client, where, lambda task: partial(_run_work, resources, task.work))
 
 
 def _init_worker() -> None:
-    """Set up a worker's process, and import torch and the rest of its code."""
+    """Set up a worker's process, and import torch."""
     silence_dask()
     own_process()
-    import foveal.pipeline.building.worker  # noqa: F401
+    import torch  # noqa: F401
 
 
 def _plan_and_check(
-    device: str, workers_per_gpu: int | None, check: Work | None
+    device: str, workers_per_gpu: int | None, check: Task | None
 ) -> list[WorkerResources]:
     """Plan the workers, and run the check. It runs on a worker, because it needs torch."""
     _init_worker()
     resources = plan_workers(device, workers_per_gpu)
     if check:
-        check(resources[0])
+        check.work(resources[0])
     return resources
 
 
 def _run_work(resources: list[WorkerResources], work: Work) -> Any:
     _init_worker()
     return work(resources[int(str(get_worker().name))])  # A worker's name is its number.
-
-
-def _check_stages(stages: dict[str, Stage], resources: WorkerResources) -> None:
-    from foveal.pipeline.building.worker import check_ready
-
-    check_ready(stages, resources)
-
-
-def _build_shard(job: Job, resources: WorkerResources) -> None:
-    from foveal.pipeline.building.worker import build_shard
-
-    build_shard(job, resources)
 
 
 @contextmanager

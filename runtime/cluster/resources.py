@@ -1,14 +1,13 @@
 """How workers share a machine: their devices and threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from distributed.system import MEMORY_LIMIT
+from foveal.runtime.threads import core_count, memory_limit
 
-from foveal.runtime.threads import core_count
-
-CPU_COUNT = core_count()
+CPU_COUNT, MEMORY_LIMIT = core_count(), memory_limit()
 RAM_PER_CPU_WORKER = 2 * 10**9
 MAX_WORKERS = max(1, min(CPU_COUNT, MEMORY_LIMIT // RAM_PER_CPU_WORKER))
 # One process cannot feed a fast GPU, because Python runs one thread at a time. So several share it.
@@ -37,7 +36,14 @@ class WorkerResources:
         cv2.setNumThreads(1)
 
 
-Work = Callable[[WorkerResources], Any]  # What a task does, once its worker has a device.
+Work = Callable[[WorkerResources], Any]
+
+
+class Task(NamedTuple):
+    """What to do once a worker has a device, and the files that the worker must be able to read."""
+
+    work: Work
+    paths: Sequence[Path] = ()
 
 
 def plan_workers(device_name: str, workers_per_gpu: int | None = None) -> list[WorkerResources]:

@@ -8,9 +8,9 @@ from foveal.runtime.cluster.resources import WorkerResources
 def without_a_cluster(monkeypatch):
     """Builds run their jobs in this process. Other tests cover how jobs reach workers."""
 
-    def run_here(jobs, _device, begin, _workers_per_gpu):
+    def run_here(jobs, _compute, begin):
         begin("cpu")
         for job in jobs:
             build_shard(job, WorkerResources("cpu", 1))
 
-    monkeypatch.setattr("foveal.runtime.cluster.local.run_locally", run_here)
+    monkeypatch.setattr("foveal.pipeline.building.build.run_jobs", run_here)

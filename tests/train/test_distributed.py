@@ -17,6 +17,7 @@ import pytest
 import torch
 
 from foveal.pipeline.building.build import build_shards
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import lock_folder
 from foveal.shards import open_shards
@@ -104,7 +105,7 @@ def uneven(tmp_path_factory):
     folder = tmp_path_factory.mktemp("uneven")
     source = rated_folder(folder / "photos", 35, (96, 64), SPLITS)
     views = ["resized", "padded", "center", "crop0", "crop1", "crop2"]
-    store = build_shards(source, folder / "shards", views=views, device="cpu")
+    store = build_shards(source, folder / "shards", views=views, compute=Compute("cpu"))
     assert len({tar.stat().st_size for tar in store.folder.glob("resize/*.tar")}) > 1
     return store
 

@@ -5,9 +5,8 @@ from typing import Any
 
 import click
 
-from foveal.pipeline.cli import workers_option
 from foveal.pipeline.options import label_options, one_star_option
-from foveal.runtime.commands import PATH, device_option, json_option
+from foveal.runtime.commands import PATH, device_option, json_option, workers_option
 
 
 @click.command()

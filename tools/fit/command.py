@@ -18,6 +18,7 @@ from foveal.pipeline.building.planning import plan_build
 from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.datasets.folder import PROTOCOL
 from foveal.pipeline.report import show_summary
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.devices import CPU, find_devices, prepare
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import inside, lock_folder, write_if_changed
@@ -89,8 +90,7 @@ def fit_folder(
             settings=recipe,
             prune=prune,
             regroup=True,  # Folds need every group, and an earlier fit may have missed some.
-            device=device_name,
-            workers_per_gpu=workers_per_gpu,
+            compute=Compute(device_name, workers_per_gpu=workers_per_gpu),
         )
         with redirect_stdout(sys.stderr):
             show_summary(status_of(store))

@@ -5,8 +5,13 @@ from typing import Any
 
 import click
 
-from foveal.pipeline.cli import executor_options
-from foveal.runtime.commands import PATH, overwrite_option
+from foveal.runtime.commands import (
+    PATH,
+    device_option,
+    overwrite_option,
+    scheduler_option,
+    workers_option,
+)
 from foveal.tools.scorer import PRECISIONS
 from foveal.train.builtin import NAMES
 from foveal.train.options import COUNT
@@ -47,7 +52,9 @@ from foveal.train.options import COUNT
     default="auto",
     help="auto is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.",
 )
-@executor_options
+@device_option
+@workers_option
+@scheduler_option
 def score(
     paths: tuple[str, ...],
     model: str | None,

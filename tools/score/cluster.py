@@ -6,20 +6,16 @@ A task returns its rows and writes nothing, so it can run twice, or be killed, w
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
 import torch
-from distributed import Client
 
-from foveal.runtime.cluster.dispatch import Task, run_with_retry
-from foveal.runtime.cluster.local import local_task, local_workers
-from foveal.runtime.cluster.remote import connect, remote_task
-from foveal.runtime.cluster.resources import Work, WorkerResources
+from foveal.runtime.cluster.compute import Compute
+from foveal.runtime.cluster.resources import Task, WorkerResources
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
 from foveal.tools.score.arguments import load_model
@@ -33,7 +29,6 @@ SMALLEST_BLOCK, LARGEST_BLOCK = 16, 512
 MOST_LOCAL_WORKERS = 256
 
 Block = list[Source]
-TaskMaker = Callable[[list[Path], Work], Task]  # From the files that some work reads, and the work.
 
 _thread = threading.local()  # Each of a worker's threads keeps a scorer between tasks.
 _loading = threading.Lock()
@@ -63,25 +58,13 @@ def score_on_cluster(
     blocks = _blocks(sources)
     if not (first := list(islice(blocks, 1 if scheduler else MOST_LOCAL_WORKERS))):
         return
-    with _workers(len(first), device, scheduler, workers_per_gpu) as (client, make_task):
-        task_for = partial(_task_for, make_task, request)
-        for block, result in run_with_retry(
-            client, chain(first, blocks), task_for, describe=lambda block: block[0].path
+    with Compute(device, scheduler, workers_per_gpu).workers(len(first)) as workers:
+        if not scheduler:
+            say(f"Scoring on {workers.where}.")
+        for block, result in workers.run(
+            chain(first, blocks), partial(_task_for, request), describe=lambda block: block[0].path
         ):
             yield ((block[place], row) for place, row in pickle.loads(result))
-
-
-@contextmanager
-def _workers(
-    most: int, device: str, scheduler: str | None, workers_per_gpu: int | None
-) -> Iterator[tuple[Client, TaskMaker]]:
-    if scheduler:
-        with connect(scheduler) as client:
-            yield client, partial(remote_task, device)
-        return
-    with local_workers(most, device, workers_per_gpu) as (client, resources):
-        say(f"Scoring on {', '.join(sorted({worker.device for worker in resources[:most]}))}.")
-        yield client, lambda _, work: local_task(resources, work)
 
 
 def _blocks(sources: Iterable[Source]) -> Iterator[Block]:
@@ -99,12 +82,12 @@ def _blocks(sources: Iterable[Source]) -> Iterator[Block]:
         yield files
 
 
-def _task_for(make_task: TaskMaker, request: Request, block: Block) -> Task:
+def _task_for(request: Request, block: Block) -> Task:
     # A worker has another working folder.
     sources = [replace(s, path=_absolute(s.path), number=n) for n, s in enumerate(block)]
     paths = [Path(source.path) for source in sources if "://" not in source.path]
     work = partial(_score_block, request, sources)
-    return make_task([*filter(None, [request.run]), *paths], work)
+    return Task(work, [*filter(None, [request.run]), *paths])
 
 
 def _absolute(path: str) -> str:

@@ -13,6 +13,7 @@ from foveal.pipeline.building.build import build_shards, plan_build, run_stage
 from foveal.pipeline.building.sharding import OriginalFiles, plan_shards
 from foveal.pipeline.building.worker import build_shard
 from foveal.pipeline.datasets import DatasetSpec
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.cluster.resources import WorkerResources
 from foveal.runtime.errors import FovealError
 from foveal.runtime.weights import weights_file
@@ -93,12 +94,12 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
         assert times(store_copy.folder) == before
 
     def test_a_build_in_parts_gives_the_same_bytes_as_one_in_one_go(self, source, store, tmp_path):
-        part = build_shards(source, tmp_path, views=["enhanced"], device="cpu")
+        part = build_shards(source, tmp_path, views=["enhanced"], compute=Compute("cpu"))
         assert stages_of(contents(tmp_path, "*.tar")) == {"ingest", "resize", "interest", "enhance"}
         with pytest.raises(FovealError, match="Run: pipeline run-stage random-crops --shards"):
             part.samples(["crop1"])
         before = times(tmp_path)
-        build_shards(source, tmp_path, device="cpu")
+        build_shards(source, tmp_path, compute=Compute("cpu"))
         assert not stages_of(touched(before, tmp_path)) & {
             "ingest",
             "resize",
@@ -130,7 +131,7 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
             tar.write_bytes(bytes(tar.stat().st_size))
         assert len(verify(store_copy)[1]) == 2
         before = times(folder)
-        store = run_stage(folder, "enhance", {"enhance": {"brightness": "40"}}, "cpu")
+        store = run_stage(folder, "enhance", {"enhance": {"brightness": "40"}}, Compute("cpu"))
         assert stages_of(touched(before, folder)) == {"enhance"}
         assert store.reader(["enhanced"]).read("enhanced", 0).mean() > old.mean()
         with pytest.raises(FovealError, match="rebuilt while it was being read"):
@@ -181,7 +182,9 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
         (source.root / "0.jpg").unlink()
         (source.root / "1.jpg").write_bytes(b"")
         (source.root / "2.jpg").write_bytes((source.root / "3.jpg").read_bytes()[:-100])
-        status = status_of(build_shards(source, out, views=["resized"], limit=2, device="cpu"))
+        status = status_of(
+            build_shards(source, out, views=["resized"], limit=2, compute=Compute("cpu"))
+        )
         assert (status.read, status.stored, len(status.skipped), status.beyond_limit) == (
             8,
             1,
@@ -235,7 +238,9 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
                 "photo,score\n" + "".join(f"{k},{v}\n" for k, v in scores.items())
             )
             before = times(out) if out.exists() else {}
-            store = build_shards(DatasetSpec("folder", root), out, views=["resized"], device="cpu")
+            store = build_shards(
+                DatasetSpec("folder", root), out, views=["resized"], compute=Compute("cpu")
+            )
             return store, {s["id"]: s for s in store.samples(["resized"])}, touched(before, out)
 
         store, old, _ = build()
@@ -262,5 +267,7 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
             with pytest.raises(FovealError, match="another folder"):
                 build_shards(wrong, store_copy.folder)
         assert times(store_copy.folder) == before
-        pruned = build_shards(other, store_copy.folder, views=["resized"], prune=True, device="cpu")
+        pruned = build_shards(
+            other, store_copy.folder, views=["resized"], prune=True, compute=Compute("cpu")
+        )
         assert {sample["id"] for sample in pruned.samples(["resized"])} == {"0.jpg", "1.jpg"}

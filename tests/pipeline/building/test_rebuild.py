@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from foveal.pipeline.building import build as building
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
-from foveal.runtime.cluster import local
 from foveal.runtime.errors import FovealError
 from foveal.shards.status import status_of
 from tests.samples import contents, run
@@ -112,14 +112,14 @@ def test_a_removed_row_removes_its_photo_and_a_blank_one_does_not(root, scores, 
 
 
 def test_a_folder_that_vanishes_during_a_build_is_read_when_it_is_back(root, build, monkeypatch):
-    source, run_locally = DatasetSpec("folder", root), local.run_locally
+    source, run_jobs = DatasetSpec("folder", root), building.run_jobs
 
     def unmount(*arguments):
         (root / "b").rename(root.parent / "away")
-        run_locally(*arguments)
+        run_jobs(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(local, "run_locally", unmount)
+        patch.setattr(building, "run_jobs", unmount)
         assert len(held(build(source))) == 5
     (root.parent / "away").rename(root / "b")
     assert sorted(held(build(source))) == sorted(NAMES)

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 from distributed import Client, KilledWorker
 
-from foveal.runtime.cluster.dispatch import run_with_retry
+from foveal.runtime.cluster.dispatch import Workers
+from foveal.runtime.cluster.resources import Task
 from foveal.runtime.errors import FovealError
 
 
@@ -29,9 +30,10 @@ def run(client, crashes, **options):
     def task_for(number):
         if is_crash := number in crashes:
             crashes.remove(number)
-        return partial(square, number, is_crash)
+        return Task(partial(square, number, is_crash))
 
-    return run_with_retry(client, iter(range(100)), task_for, "number {}".format, **options)
+    workers = Workers(client, "here", lambda task: task.work)
+    return workers.run(iter(range(100)), task_for, "number {}".format, **options)
 
 
 def test_each_item_comes_once_with_its_result_though_its_workers_died(client):

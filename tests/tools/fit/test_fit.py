@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.photos.expand import expand
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.files import lock_folder
 from foveal.runtime.weights import WeightsUnavailable
 from foveal.tools.cli import main
@@ -96,7 +97,11 @@ def test_a_store_keeps_its_decoding_so_no_photo_is_read_again(photos):
     rate(photos, "24" * 2)
     shards, full = photos / "run/shards", {"ingest": {"decode": "full"}}
     build_shards(
-        DatasetSpec("folder", photos), shards, views=["resized"], settings=full, device="cpu"
+        DatasetSpec("folder", photos),
+        shards,
+        views=["resized"],
+        settings=full,
+        compute=Compute("cpu"),
     )
     (photos / "run/foveal-fit.json").write_text('{"init": "quality"}')
     built = (shards / "ingest/00000.tar").stat().st_mtime_ns

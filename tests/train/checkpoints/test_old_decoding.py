@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from foveal.pipeline.building.build import build_shards
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.errors import FovealError
 from foveal.shards.copies.signatures import FLAT_SIGNATURE
 from foveal.train.checkpoints.checkpoint import Checkpoint
@@ -20,7 +21,7 @@ from tests.train import toy
 @as_a_new_process()
 def test_resuming_and_init_name_the_option_that_restores_the_decoding(tmp_path):
     source = rated_folder(tmp_path / "photos", 2, (2000, 1700), ("train", "val"))
-    options = {"views": ["resized"], "device": "cpu"}
+    options = {"views": ["resized"], "compute": Compute("cpu")}
     full = {"ingest": {"decode": "full"}}
     old = build_shards(source, tmp_path / "old", settings=full, **options)
     new = build_shards(source, tmp_path / "new", **options)

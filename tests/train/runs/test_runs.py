@@ -12,6 +12,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from foveal.pipeline.building.build import build_shards, run_stage
+from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.errors import FovealError
 from foveal.shards.reader import Reader
 from foveal.train.checkpoints.checkpoint import Checkpoint
@@ -59,7 +60,7 @@ def own_labels(tmp_path_factory):
             replace(source, labels=[labels], scale=scale),
             folder / "shards",
             views=views,
-            device="cpu",
+            compute=Compute("cpu"),
         )
 
     return build
@@ -127,7 +128,7 @@ def test_a_stage_rerun_during_training_stops_it_and_bars_resuming(store_copy, tm
     with started(*words, "--save-every=0") as process:
         wait_until((tmp_path / "run/last.pt").exists, process)
         process.suspend()
-        run_stage(store_copy.folder, "enhance", {"enhance": {"neighbours": 4}}, "cpu")
+        run_stage(store_copy.folder, "enhance", {"enhance": {"neighbours": 4}}, Compute("cpu"))
         process.resume()
         errors = process.communicate()[1]
     assert process.returncode == 1 and "rebuilt while it was being read" in errors
