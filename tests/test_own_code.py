@@ -22,7 +22,7 @@ from foveal.tools import Scorer
 from foveal.tools.score.journal import Journal
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.own_code import own_code_digests
-from foveal.train.runs.directory import read_summary, write_summary
+from foveal.train.checkpoints.summary import read_summary, write_summary
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process, edit, invoke, write_examples
 from tests.pipeline.building.test_remote import Cluster

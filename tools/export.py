@@ -22,9 +22,9 @@ from foveal.runtime.files import write_if_changed
 from foveal.runtime.outputs import check_may_write
 from foveal.runtime.terminal import say
 from foveal.runtime.weights import weights_file
-from foveal.tools.scorer.heads import load_heads
 from foveal.tools.scorer.scorer import Scorer
 from foveal.train.builtin import DESCRIPTIONS, heads_of, terms_of
+from foveal.train.checkpoints.builtin import load_heads
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
 

@@ -78,7 +78,7 @@ def _facts(about: Description) -> Iterator[tuple[str, str]]:
 
 
 def _training(about: Description) -> Iterator[tuple[str, str]]:
-    from foveal.train.models.base import RIDGE
+    from foveal.train.schedule import RIDGE
 
     phases = about["schedule"][about["model"]]
     for number, phase in enumerate(phases):

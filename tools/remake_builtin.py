@@ -23,7 +23,7 @@ from foveal.train.data.feature_cache import with_shared_features
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
 from foveal.train.data.task import AVA_SCALE, Task
-from foveal.train.engine.ridge_head import mean_level
+from foveal.train.models.ridge.fit import mean_level
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 

@@ -22,7 +22,8 @@ from foveal.tools.remake_builtin import remake
 from foveal.tools.score.arguments import load_model, split_arguments
 from foveal.tools.score_files.writer import Columns, write_scores
 from foveal.train import cli as train_cli
-from foveal.train.builtin import FOLDER, NAMES, load_builtin, terms_of
+from foveal.train.builtin import FOLDER, NAMES, terms_of
+from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
 from tests.degradations import darken, defocus, shake

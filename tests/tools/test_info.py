@@ -8,9 +8,10 @@ from click.testing import CliRunner
 
 from foveal.shards.recipe import CLASS
 from foveal.tools import cli
-from foveal.train.builtin import load_builtin, terms_of
+from foveal.train.builtin import terms_of
+from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
-from foveal.train.runs.directory import read_summary
+from foveal.train.checkpoints.summary import read_summary
 
 
 def info(*words, ok=True):

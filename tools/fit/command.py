@@ -23,6 +23,7 @@ from foveal.runtime.devices import CPU, find_devices, prepare
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import inside, lock_folder, write_if_changed
 from foveal.runtime.outputs import check_output_folder
+from foveal.runtime.run_files import BEST, FIT_REPORT, LAST, REPLACEMENT, SUMMARY
 from foveal.runtime.terminal import say
 from foveal.runtime.text import command, pluralize
 from foveal.shards.labels import Floats, Labels
@@ -30,21 +31,16 @@ from foveal.shards.status import status_of
 from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 from foveal.tools.fit.reference import reference_scores
 from foveal.tools.fit.verdict import NO_START, Report, judge
-from foveal.train.builtin import COMBINED, NAMES, load_builtin
-from foveal.train.checkpoints.checkpoint import BEST, LAST, Checkpoint
+from foveal.train.builtin import COMBINED, NAMES
+from foveal.train.checkpoints.builtin import load_builtin
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.recipe_check import with_decoding_of
 from foveal.train.data.feature_cache import CachedFeatureLoader, shared_folder
 from foveal.train.data.leaks import copies_of_trained
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
 from foveal.train.models.base import Model
-from foveal.train.runs.directory import (
-    FIT_REPORT,
-    REPLACEMENT,
-    SUMMARY,
-    accept_replacement,
-    complete_swap,
-)
+from foveal.train.runs.directory import accept_replacement, complete_swap
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import inherit_architecture
 from foveal.train.settings import Settings

@@ -8,14 +8,16 @@ from typing import TypeVar
 from foveal.pipeline.photos.listing import FIT_MARKER
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME
+from foveal.runtime.run_files import BEST, RUN_FILES, SERIES, is_run
 from foveal.runtime.storage import locate, on_disk
 from foveal.runtime.terminal import warn
 from foveal.shards.containers import is_container
 from foveal.tools.score.inputs import STDIN, is_pattern_or_url
-from foveal.train.builtin import COMBINED, NAMES, load_builtin
-from foveal.train.checkpoints.checkpoint import BEST, Checkpoint
-from foveal.train.runs.lookup import RUN_FILES, check_finished, is_run, load_run
-from foveal.train.runs.series import SERIES, read_series
+from foveal.train.builtin import COMBINED, NAMES
+from foveal.train.checkpoints.builtin import load_builtin
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.runs.lookup import check_finished, load_run
+from foveal.train.runs.series import read_series
 
 Argument = TypeVar("Argument", str, Path)
 

@@ -22,10 +22,10 @@ from foveal.runtime.transfers import fetch
 from foveal.shards.labels import Floats
 from foveal.tools.score_files.row import Score
 from foveal.tools.scorer import PRECISIONS
-from foveal.tools.scorer.heads import load_heads
 from foveal.tools.scorer.parallel import GPU_THREADS, map_batches
 from foveal.tools.scorer.preprocess import Input, Preprocessed, Preprocessor
 from foveal.train.builtin import COMBINED
+from foveal.train.checkpoints.builtin import load_heads
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.data.loader import inference_batch_size
 from foveal.train.models.inputs import model_input

@@ -9,7 +9,7 @@ from foveal.shards.store import Store
 from foveal.train.checkpoints.migration import from_version_1
 from foveal.train.checkpoints.recipe_check import check_code, check_recipe, check_versions
 from foveal.train.data.task import Task
-from foveal.train.engine.phases import PhasePlan
+from foveal.train.schedule import PhasePlan
 from foveal.train.settings import Settings
 
 
@@ -31,7 +31,7 @@ class Card:
     environment: dict[str, str]
     # The version of each stage in `recipe`. Earlier checkpoints record none.
     stage_versions: dict[str, int] = field(default_factory=dict)
-    own_code: dict[str, str] = field(default_factory=dict)  # From `own_code_digests`.
+    own_code: dict[str, str] = field(default_factory=dict)  # A digest of a user's model and loss.
     stage_code: dict[str, str] = field(default_factory=dict)  # From `Recipe.code_for`.
 
     @classmethod

@@ -16,6 +16,7 @@ import torch
 from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError, check_format
 from foveal.runtime.files import atomic_write, inside
+from foveal.runtime.run_files import BEST
 from foveal.runtime.transfers import as_bytes
 from foveal.shards.copies.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES
 from foveal.shards.recipe import CLASS, digest
@@ -27,7 +28,6 @@ from foveal.train.models.base import Model
 
 FORMAT_VERSION = 2
 DIGEST_BYTES = 8
-BEST, LAST = "best.pt", "last.pt"
 
 
 @dataclass(frozen=True)

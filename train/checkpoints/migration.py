@@ -7,9 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from foveal.train.data.task import Task
-from foveal.train.engine.losses import default_loss
-from foveal.train.engine.phases import PhasePlan, resolve_schedule, with_options
 from foveal.train.models.timm_model import full_name
+from foveal.train.schedule import PhasePlan, resolve_schedule, with_options
 from foveal.train.settings import Settings
 
 TAPS = {"ffven": 3, "sdff": 3}
@@ -45,7 +44,7 @@ def from_version_1(settings: Settings, task: Task) -> dict[str, Any]:
     settings = replace(
         settings, backbone=backbone, views=views, tap=settings.tap or TAPS.get(model)
     )
-    settings = replace(settings, loss=default_loss(is_classifier=task.is_classifier), dropout=0.0)
+    settings = replace(settings, loss="cross-entropy" if task.is_classifier else "emd", dropout=0.0)
     return {
         "settings": task.resolve(resolve_schedule(settings, schedule[model])),
         "schedule": schedule,

@@ -1,1 +1,1 @@
-"""The training loop and its steps, on one device or on many."""
+"""The training loop: its steps, its losses, and what it saves and logs on the way."""

@@ -11,9 +11,8 @@ from foveal.runtime.devices import backend_of, gpu_memory
 from foveal.train import distributed
 from foveal.train.engine.cuda_graph import CudaGraphStep
 from foveal.train.engine.losses import LOSSES, Loss
-from foveal.train.engine.phases import PhasePlan
-from foveal.train.models import MODELS
 from foveal.train.models.base import Model
+from foveal.train.schedule import PhasePlan
 from foveal.train.settings import Settings
 
 # Smaller GPUs use no CUDA graph: it would hold memory that validation needs, and gain little.
@@ -124,6 +123,6 @@ def _can_use_cuda_graph(
     if not backend_of(device).has_graphs or distributed.is_distributed():
         return False
     # A user's own code may copy values to or from the host, or be misled by the graph's padding.
-    if settings.loss not in LOSSES or not (settings.model in MODELS or model.can_replay):
+    if settings.loss not in LOSSES or not model.replays(frozen=phase.frozen):
         return False
-    return phase.frozen or (model.can_replay and gpu_memory(device) >= MIN_GRAPH_GPU_BYTES)
+    return phase.frozen or gpu_memory(device) >= MIN_GRAPH_GPU_BYTES

@@ -1,7 +1,6 @@
 """The one training loop, for every model."""
 
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from foveal.runtime.devices import backend_of
 from foveal.runtime.errors import FovealError
+from foveal.runtime.run_files import BEST, LAST
 from foveal.runtime.terminal import progress, say, warn
 from foveal.runtime.text import pluralize
 from foveal.runtime.transfers import send
@@ -21,32 +21,37 @@ from foveal.train.data.augmentation import Variant, variants_for
 from foveal.train.data.feature_cache import cached_features
 from foveal.train.data.leaks import copies_of_trained
 from foveal.train.data.loader import Loader
+from foveal.train.data.run_data import RunData
 from foveal.train.data.sampler import BatchPlan, sample_epoch
 from foveal.train.engine import losses
-from foveal.train.engine.phases import PhasePlan
+from foveal.train.engine.logger import Logger
+from foveal.train.engine.saver import CheckpointSaver
 from foveal.train.engine.train_step import TrainStep
 from foveal.train.metrics import TITLES, Metrics, PhotoResults, constant_baseline
-from foveal.train.models.base import RIDGE
-from foveal.train.runs.logger import Logger
-from foveal.train.runs.plan import MIN_VALIDATION_PHOTOS, RunPlan
-from foveal.train.runs.saver import CheckpointSaver
+from foveal.train.models.base import HeadData
+from foveal.train.schedule import PhasePlan
 
 GPU_STEPS_PER_LOG = 20  # Reading a loss makes the host wait for the GPU.
+MIN_VALIDATION_PHOTOS = 10  # With fewer, the last epoch counts as the best.
 CALIBRATION_STEPS = 128
 PHOTOS_PER_LOSS = 1024  # A loss on pairs takes memory as the square of this.
 
 
 class Trainer:
-    """Trains a planned run in `folder`, from the start or from its `last` checkpoint."""
+    """Trains the model of `saver`, from the start or from its `last` checkpoint."""
 
     def __init__(
-        self, plan: RunPlan, folder: Path, last: Checkpoint | None, save_seconds: float
+        self,
+        saver: CheckpointSaver,
+        data: RunData,
+        device: torch.device,
+        init: Checkpoint | None,
+        last: Checkpoint | None,
     ) -> None:
-        self.model, self.data, self.device = plan.model, plan.data, plan.device
-        self.settings, self.task = plan.card.settings, plan.card.task
-        self.init = plan.init
-        self.phases = plan.card.schedule[self.settings.model]
-        self.saver = CheckpointSaver(folder, plan, save_seconds)
+        self.saver, self.data, self.device, self.init = saver, data, device, init
+        self.model, card = saver.model, saver.card
+        self.settings, self.task = card.settings, card.task
+        self.phases = card.schedule[self.settings.model]
         self.state = last.train_state() if last else TrainState()
         self.validation_scores = last.validation_scores if last else []
         self.train_rows, self.val_rows = (self.data.rows([s], self.task) for s in ("train", "val"))
@@ -54,7 +59,7 @@ class Trainer:
         default_loss = losses.default_loss(is_classifier=self.task.is_classifier)
         self.loss = losses.get_loss(self.settings.loss or default_loss)
         if self.task.is_classifier:
-            class_shares = torch.tensor(plan.card.mean_target, device=self.device)
+            class_shares = torch.tensor(card.mean_target, device=self.device)
             self.loss = losses.balanced(self.loss, class_shares)
         if self.settings.dropout is not None:
             for layer in self.model.dropout_layers():
@@ -69,19 +74,19 @@ class Trainer:
         metric = "balanced_accuracy" if self.task.is_classifier else "srcc"
         can_choose = len(truth) >= MIN_VALIDATION_PHOTOS and len(set(truth)) > 1
         self.best_by = metric if can_choose else None
-        if not can_choose and self.phases[-1].optimizer != RIDGE:
+        if not can_choose and self.phases[-1].uses_gradients:
             say("There are too few validation photos to pick the best epoch, so the last is kept.")
         judged = validation or self.data.labels.take(self.train_rows)
-        self.state.constant = constant_baseline(self.task, judged, np.array(plan.card.mean_target))
-        self.logger = Logger(folder, self.state, metric)
+        self.state.constant = constant_baseline(self.task, judged, np.array(card.mean_target))
+        self.logger = Logger(saver.folder, self.state, metric)
 
     def train(self, optimizer_state: dict[str, Any] | None) -> None:
         """Train the remaining phases. `optimizer_state` is for the one that is resumed."""
         for phase in self.phases[self.state.phase :]:
-            if phase.optimizer == RIDGE:
-                self._fit_ridge(phase)
-            else:
+            if phase.uses_gradients:
                 optimizer_state = self._train_phase(phase, optimizer_state)
+            else:
+                self._fit_head(phase)
             self.state.phase, self.state.phase_step = self.state.phase + 1, 0
             self.state.finished = self.state.phase == len(self.phases)
             if not self.state.finished:  # The last phase's is kept, to give it more epochs.
@@ -93,10 +98,8 @@ class Trainer:
         """The versions of a training photo that this phase draws from."""
         return variants_for(self.settings.augment, frozen=self.phases[self.state.phase].frozen)
 
-    def _fit_ridge(self, phase: PhasePlan) -> None:
-        """Fit the head in one step, which counts as an epoch."""
-        from foveal.train.engine.ridge_head import fit_head  # Only now, as SciPy is slow to import.
-
+    def _fit_head(self, phase: PhasePlan) -> None:
+        """Have the model fit its head in one step, which counts as an epoch."""
         distributed.wrap_ddp(self.model)  # This copies rank 0's backbone to every rank.
         known = (
             copies_of_trained(self.data, self.train_rows, self.init.trained_on) if self.init else {}
@@ -108,9 +111,9 @@ class Trainer:
             loader.add(self.train_rows, self._variants)
             labels = self.data.labels.take(self.train_rows)
             features = loader.table(self.train_rows, self._variants)
-            weights, out_of_fold = distributed.run_on_rank_zero(
-                lambda: fit_head(self.model, features, labels, self.task, seen)
-            )
+            targets, loss = self.task.targets(labels), self.settings.loss
+            data = HeadData(features, labels, targets, seen, self.task.is_classifier, loss)
+            weights, out_of_fold = distributed.run_on_rank_zero(lambda: self.model.fit_head(data))
             self.model.load_state_dict(weights, strict=False)
             val_loss, metrics, scores = self._validate(loader)
         # Cross-validated scores are as fair a reference for percentiles as validation's are.
@@ -124,10 +127,10 @@ class Trainer:
         self._end_epoch(f"{self.settings.model} {phase.name}", epoch)
 
     def _end_epoch(self, title: str, epoch: Epoch) -> None:
-        # A ridge head is already good, so fine-tuning has to beat its loss as well.
-        has_ridge = self.phases[0].optimizer == RIDGE
-        if self.state.add_epoch(epoch, self.best_by, needs_both=has_ridge):
-            self.saver.save_best(self.state, self.validation_scores)
+        # A head fitted in one step is already good, so fine-tuning has to beat its loss as well.
+        needs_both = not self.phases[0].uses_gradients
+        if self.state.add_epoch(epoch, self.best_by, needs_both=needs_both):
+            self.saver.save(BEST, self.state, self.validation_scores, None)
         self.logger.log_epoch(title, epoch)
 
     def _train_phase(
@@ -191,7 +194,7 @@ class Trainer:
 
     def _save_last(self, optimizer_state: dict[str, Any] | None) -> None:
         self.logger.flush()
-        self.saver.save_last(self.state, self.validation_scores, optimizer_state)
+        self.saver.save(LAST, self.state, self.validation_scores, optimizer_state)
 
     def _sample_epoch(self, epoch: int) -> list[BatchPlan]:
         rng = np.random.default_rng([self.settings.seed, self.state.phase, epoch])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError
 from foveal.train.settings import Settings, option_name
 
@@ -31,9 +32,13 @@ def get_model(name: str) -> type[Model]:
     """The class of the model with this name, which may be an entry point or an import path."""
     if entry := MODELS.get(name):
         return resolve_name(f"{__name__}.{entry}") if isinstance(entry, str) else entry
-    from foveal.train.models.custom import load_model
+    from foveal.train.models.base import Model  # It imports torch.
 
-    return load_model(name)
+    model: type[Model] = plugins.find("model", name, Model, MODELS)
+    columns = getattr(model, "columns", ())
+    if not columns or not all(each and isinstance(each, tuple | list) for each in columns):
+        raise FovealError(f'{name} needs a tuple for each column, as in columns = (("resized",),).')
+    return model
 
 
 def model_class(settings: Settings) -> type[Model]:
@@ -47,3 +52,8 @@ def model_class(settings: Settings) -> type[Model]:
                 f"{settings.model} takes no {option_name(option)}. These do: {supported}."
             )
     return chosen
+
+
+def fits_head_in_one_step(name: str) -> bool:
+    """Whether this is one of Foveal's models with a ridge head, as `foveal fit` needs."""
+    return name in MODELS and bool(get_model(name).head_solvers)

@@ -4,21 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import ClassVar
+from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
 from foveal.runtime.devices import has_fast_bfloat16
 from foveal.runtime.weights import Origin
+from foveal.shards.labels import Floats, Labels
 from foveal.train.settings import Settings
 
 # For each column, the inputs that it takes. Training draws one of them; evaluation averages.
 Columns = tuple[tuple[str, ...], ...]
 Features = list[list[Tensor]]  # For each input of each column, (N, width).
 
-RIDGE = "ridge"  # In place of an optimizer: the head is fitted in one step.
 CROPS = ("crop0", "crop1", "crop2")
 
 
@@ -46,6 +48,25 @@ class Phase:
     anneals: bool = False
 
 
+class FeatureRows(Protocol):
+    """An (N, D) array that can be read in slices of rows."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: slice, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class HeadData:
+    """The training photos, for a head that is fitted in one step."""
+
+    features: FeatureRows  # A row for each photo, then as many again for each augmented variant.
+    labels: Labels
+    targets: Floats  # (N, outputs) probabilities.
+    seen: NDArray[np.bool_]  # The photos that the --init run trained on.
+    is_classifier: bool = False
+    loss: str | None = None
+
+
 class Model(nn.Module, ABC):
     """Encodes one image for each column, and turns the joined features into logits.
 
@@ -63,6 +84,8 @@ class Model(nn.Module, ABC):
     is_classifier: ClassVar[bool] = False
     parents: ClassVar[tuple[str, ...]] = ()  # Models that are trained first, to start from.
     can_replay = False  # Whether a CUDA graph can hold a step, and pad its batch with zeros.
+    # For a model that has `fit_head`: its solver for each --loss, and under None the default one.
+    head_solvers: ClassVar[Mapping[str | None, str]] = {}
     features_version: ClassVar[int] = 1  # Raise it when `encode` changes, to drop cached features.
     backbone_is_pretrained = False  # And unchanged, so that other runs can share its features.
 
@@ -121,6 +144,14 @@ class Model(nn.Module, ABC):
 
     def calibrate(self, batches: Iterable[Sequence[Tensor]]) -> None:
         """Fit any statistics to batches of training features, before a frozen first phase."""
+
+    def fit_head(self, data: HeadData) -> tuple[dict[str, Tensor], Floats]:
+        """Return the head's weights, and each photo's cross-validated probabilities."""
+        raise NotImplementedError
+
+    def replays(self, *, frozen: bool) -> bool:
+        """Whether a CUDA graph can hold a step, which runs only the head if `frozen`."""
+        return self.can_replay
 
     def quantize(self) -> bool:
         """Switch to int8 for scoring on a CPU, if this model can, and say whether it did."""

@@ -1,4 +1,4 @@
-"""Finds and checks a user's own model."""
+"""Tries a user's own model before it trains."""
 
 import torch
 from torch import nn
@@ -6,17 +6,9 @@ from torch import nn
 from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.train.models import MODELS
-from foveal.train.models.base import RIDGE, Model
+from foveal.train.models.base import Model
+from foveal.train.schedule import RIDGE
 from foveal.train.settings import OPTIMIZERS, Settings
-
-
-def load_model(name: str) -> type[Model]:
-    """The class at an import path that the user has supplied, or of an entry point."""
-    model: type[Model] = plugins.find("model", name, Model, MODELS)
-    columns = getattr(model, "columns", ())
-    if not columns or not all(each and isinstance(each, tuple | list) for each in columns):
-        raise FovealError(f'{name} needs a tuple for each column, as in columns = (("resized",),).')
-    return model
 
 
 def new_model(model_type: type[Model], settings: Settings, outputs: int) -> Model:
@@ -40,10 +32,9 @@ def _check_parts(name: str, model: Model) -> None:
             raise FovealError(f"{name} has a module `{part}`, a name that Model uses. Rename it.")
     if not (phases := model.phases()):
         raise FovealError(f"{name} needs at least one Phase in the list that `phases` returns.")
-    # Only siglip's head has the layout that a ridge fit fills in.
-    is_siglip = any(base.__module__ == f"{__package__}.siglip" for base in type(model).__mro__)
+    optimizers = (*OPTIMIZERS, RIDGE) if model.head_solvers else OPTIMIZERS
     for phase in phases:
-        check_choice("optimizer", phase.optimizer, (*OPTIMIZERS, *[RIDGE] * is_siglip))
+        check_choice("optimizer", phase.optimizer, optimizers)
 
 
 def _check_logits(name: str, model: Model, outputs: int) -> None:

@@ -16,6 +16,7 @@ class Dinov2(TimmModel):
     """Reads the last blocks of a ViT with a class token, and the pooled output of any other."""
 
     default_backbone = "vit_small_patch14_dinov2.lvd142m"
+    can_replay = True
 
     def __init__(self, settings: Settings, outputs: int) -> None:
         super().__init__(settings, outputs)
@@ -26,6 +27,10 @@ class Dinov2(TimmModel):
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
         return self.head(self.dropout(self.whiten(torch.cat(list(features), dim=1))))
+
+    def replays(self, *, frozen: bool) -> bool:
+        # Another of timm's backbones may copy values to or from the host.
+        return self.can_replay and (frozen or self.backbone == self.default_backbone)
 
     def calibrate(self, batches: Iterable[Sequence[Tensor]]) -> None:
         self.whiten.fit(torch.cat([torch.cat(list(features), dim=1) for features in batches]))

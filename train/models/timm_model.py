@@ -1,4 +1,4 @@
-"""What `siglip` and `dinov2` share: a timm backbone, and a head on its standardized features."""
+"""The base class of a model with a timm backbone, and a head on its standardized features."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -75,7 +75,6 @@ class TimmModel(Model):
         super().__init__(settings, outputs)
         self.config = self.backbone_config()
         self.normalise = Normalize(self.config.mean, self.config.std)
-        self.can_replay = self.backbone == self.default_backbone  # Others may do anything.
         with self._explain_errors(f"does not work at {self.input_size} px"):
             self.trunk = self.create_trunk()
 

@@ -1,1 +1,1 @@
-"""A run on disk: its plan, its folder, its checkpoints and its logs."""
+"""Plans a run, and starts, resumes or replaces it in its folder."""

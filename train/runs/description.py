@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.run_files import BEST
 from foveal.shards.recipe import CLASS
-from foveal.train.builtin import DESCRIPTIONS, NAMES, heads_of, load_builtin, terms_of
-from foveal.train.checkpoints.checkpoint import BEST, Checkpoint
+from foveal.train.builtin import DESCRIPTIONS, NAMES, heads_of, terms_of
+from foveal.train.checkpoints.builtin import load_builtin
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.state import Epoch, TrainState
+from foveal.train.checkpoints.summary import read_summary
 from foveal.train.models import MODELS
-from foveal.train.runs.directory import read_summary
 from foveal.train.runs.lookup import load_run
 
 Description = dict[str, Any]

@@ -1,23 +1,30 @@
 """A run's folder: which run it holds, how far that has come, and how it is replaced safely."""
 
-import json
 import shutil
 from contextlib import suppress
-from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from foveal.runtime.errors import FovealError, check_format
-from foveal.runtime.files import LOCK_NAME, inside, write_if_changed
+from foveal.runtime.errors import FovealError
+from foveal.runtime.files import LOCK_NAME, inside
 from foveal.runtime.outputs import check_output_folder
+from foveal.runtime.run_files import (
+    BEST,
+    FINISHED_REPLACEMENT,
+    LAST,
+    LOG,
+    REPLACEMENT,
+    RESULTS,
+    SUMMARY,
+)
 from foveal.runtime.terminal import say
 from foveal.shards.store import Store
 from foveal.train.checkpoints.card import Card
-from foveal.train.checkpoints.checkpoint import BEST, FORMAT_VERSION, LAST, Checkpoint
+from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.own_code import advice_on_edit
 from foveal.train.checkpoints.recipe_check import check_recipe
-from foveal.train.checkpoints.state import TrainState
+from foveal.train.checkpoints.summary import read_summary
 from foveal.train.models import MODELS
 from foveal.train.runs.more_epochs import (
     asks_for_more,
@@ -27,12 +34,6 @@ from foveal.train.runs.more_epochs import (
     with_epochs_of,
 )
 from foveal.train.settings import option_name
-
-CURVES, LOG = "curves.png", "tensorboard"
-SUMMARY, COPIES = "run.json", "copies-left-out.txt"
-FIT_REPORT = "foveal-fit.json"  # Marks a run that `foveal fit` made, and so may replace.
-# Subfolders for the run that replaces this one: while it trains, and while its files move in.
-REPLACEMENT, FINISHED_REPLACEMENT = ".replacement", ".replacement-finished"
 
 
 class RunStatus(StrEnum):
@@ -53,12 +54,6 @@ class ResumeState(NamedTuple):
 
 class RunMismatch(FovealError):
     """The folder holds another run than the one asked for, or one that cannot resume."""
-
-
-def write_summary(folder: Path, card: Card, state: TrainState) -> None:
-    """Write run.json."""
-    summary = {"format": FORMAT_VERSION, "card": asdict(card), "progress": asdict(state)}
-    write_if_changed(inside(folder, SUMMARY), json.dumps(summary, indent=2).encode())
 
 
 def inspect_run_dir(
@@ -213,7 +208,7 @@ def remove_run(folder: Path, successor: Path | None = None) -> None:
     files = [Path(name, own) for name in parents for own in (SUMMARY, LOCK_NAME)]
     for run in map(Path, (".", *parents)):
         events = inside(folder, str(run / LOG)).glob("events.out.tfevents.*")
-        files += [run / name for name in (BEST, LAST, CURVES, COPIES, FIT_REPORT)]
+        files += [run / name for name in RESULTS]
         files += [run / LOG / event.name for event in events]
     for file in files:
         if not (successor and (successor / file).exists()):
@@ -222,15 +217,3 @@ def remove_run(folder: Path, successor: Path | None = None) -> None:
         for subfolder in folder / name / LOG, folder / name:
             with suppress(OSError):  # It still holds files.
                 subfolder.rmdir()
-
-
-def read_summary(folder: Path) -> tuple[Card, TrainState]:
-    try:
-        summary = json.loads(inside(folder, SUMMARY).read_bytes())
-        check_format(folder, summary["format"], FORMAT_VERSION)
-        card = Card.from_dict(summary["card"], summary["format"])
-        return card, TrainState.from_dict(summary["progress"])
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise FovealError(
-            f"{folder} holds a {SUMMARY} that is not Foveal's. Give --out a new or empty folder."
-        ) from None

@@ -10,6 +10,7 @@ import torch
 from foveal.runtime.devices import CPU, prepare
 from foveal.runtime.files import inside, lock_folder, write_if_changed
 from foveal.runtime.outputs import check_output_folder
+from foveal.runtime.run_files import COPIES, SUMMARY
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize, printable, summarize_names
 from foveal.runtime.weights import Origin
@@ -18,23 +19,21 @@ from foveal.train import distributed
 from foveal.train.checkpoints.card import Card
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.state import TrainState
-from foveal.train.engine.phases import unused_options
+from foveal.train.checkpoints.summary import write_summary
+from foveal.train.engine.saver import CheckpointSaver
 from foveal.train.engine.trainer import Trainer
 from foveal.train.metrics import TITLES, warn_of_collapse
 from foveal.train.models import MODELS
-from foveal.train.models.base import RIDGE
 from foveal.train.runs.directory import (
-    COPIES,
-    SUMMARY,
     ResumeState,
     RunStatus,
     accept_replacement,
     choose_run_dir,
     remove_run,
-    write_summary,
 )
 from foveal.train.runs.more_epochs import last_phase
 from foveal.train.runs.plan import RunPlan
+from foveal.train.schedule import unused_options
 from foveal.train.settings import Settings
 
 MIN_GAIN = 0.01  # A head starts at the constant answer, and can be this much better by luck.
@@ -60,7 +59,7 @@ def train(
     plan = RunPlan.create(store, settings, device, init)
     phases = plan.card.schedule[settings.model]
     if parents is None and (unused := unused_options(phases, settings)):
-        has_head_lr = "--lr" in unused and any(phase.optimizer != RIDGE for phase in phases)
+        has_head_lr = "--lr" in unused and any(phase.uses_gradients for phase in phases)
         advice = " Its head takes --head-lr." * has_head_lr
         warn(f"{settings.model} ignores {' and '.join(unused)}.{advice}")
     with ExitStack() as lock:
@@ -139,7 +138,9 @@ def _fit(plan: RunPlan, folder: Path, last: Checkpoint | None, save_seconds: flo
     _report_copies(plan, folder)
     prepare(plan.device)
     plan.model.to_device(plan.device)
-    trainer = Trainer(plan, folder, last, save_seconds)
+    photos = plan.trained_on(), plan.cleared()
+    saver = CheckpointSaver(folder, card, plan.model, *photos, save_seconds)
+    trainer = Trainer(saver, plan.data, plan.device, plan.init, last)
     with closing(trainer.logger):
         trainer.train(last.optimizer_state() if last else None)
     warn_of_collapse(card.task, np.array(trainer.validation_scores))

@@ -8,6 +8,7 @@ from pathlib import Path
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import inside, lock_folder
 from foveal.runtime.outputs import check_output_folder
+from foveal.runtime.run_files import SERIES
 from foveal.runtime.terminal import say
 from foveal.shards.store import Store
 from foveal.train import distributed
@@ -17,7 +18,7 @@ from foveal.train.runs.directory import RunMismatch, RunStatus, inspect_run_dir
 from foveal.train.runs.launch import train
 from foveal.train.runs.more_epochs import last_phase
 from foveal.train.runs.plan import RunPlan
-from foveal.train.runs.series import SERIES, Series, read_series
+from foveal.train.runs.series import Series, read_series
 from foveal.train.settings import Settings
 
 START_ANEW = "To start anew, change --out or add --overwrite."

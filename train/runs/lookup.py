@@ -6,22 +6,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.files import LOCK_NAME
-from foveal.train.builtin import NAMES, load_builtin
-from foveal.train.checkpoints.checkpoint import BEST, LAST, Checkpoint
-from foveal.train.runs.directory import (
-    COPIES,
-    CURVES,
-    FINISHED_REPLACEMENT,
-    LOG,
-    REPLACEMENT,
+from foveal.runtime.run_files import (
+    BEST,
     SUMMARY,
+    is_run,
 )
-from foveal.train.runs.series import SERIES, read_series
-
-RUN_FILES = (BEST, LAST, SUMMARY, CURVES, LOG, COPIES, REPLACEMENT, FINISHED_REPLACEMENT, LOCK_NAME)
-CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt")
-ZIP_MAGIC = b"PK\x03\x04"  # How a checkpoint starts, under any name.
+from foveal.train.builtin import NAMES
+from foveal.train.checkpoints.builtin import load_builtin
+from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.runs.series import read_series
 
 
 def load_run(run: str | os.PathLike[str]) -> Checkpoint:
@@ -31,19 +24,6 @@ def load_run(run: str | os.PathLike[str]) -> Checkpoint:
         first = series.folders(Path(run))[0]
         raise FovealError(f"{run} holds a run for each fold or seed. Give one, such as {first}.")
     return load_builtin(name) if name in NAMES and not is_run(Path(run)) else Checkpoint.load(run)
-
-
-def is_run(path: Path) -> bool:
-    """Whether `path` is a checkpoint or holds any of a run's files, whole or not."""
-    if os.path.isdir(path):  # noqa: PTH112 - it never raises
-        return any(os.path.lexists(path / name) for name in (*RUN_FILES, SERIES))
-    if path.suffix.lower() in CHECKPOINT_SUFFIXES or path.name == SUMMARY:
-        return True
-    with suppress(OSError):
-        if path.is_file():
-            with path.open("rb") as file:
-                return file.read(len(ZIP_MAGIC)) == ZIP_MAGIC
-    return False
 
 
 def is_unfinished(run: Path) -> bool:

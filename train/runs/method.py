@@ -9,9 +9,9 @@ from foveal.runtime.errors import FovealError, check_choice
 from foveal.train.data.augmentation import AUGMENTATIONS
 from foveal.train.data.task import Task
 from foveal.train.engine.losses import default_loss, get_loss
-from foveal.train.engine.phases import PhasePlan
-from foveal.train.models.base import RIDGE, Model
-from foveal.train.settings import Settings, option_name
+from foveal.train.models.base import Model
+from foveal.train.schedule import PhasePlan
+from foveal.train.settings import Settings
 
 
 def resolve_method(
@@ -28,13 +28,13 @@ def resolve_method(
     elif not rates:
         settings = replace(settings, dropout=None)
 
-    if all(phase.optimizer == RIDGE for phase in phases):
-        for name in "loss", "warmup_steps":
-            if getattr(settings, name):
-                raise FovealError(
-                    f"{settings.model}'s head is fitted by ridge regression, which takes no "
-                    f"{option_name(name)}. Leave it out, add --fine-tune, or use --model dinov2."
-                )
+    if not any(phase.uses_gradients for phase in phases):
+        if settings.loss not in model.head_solvers or settings.warmup_steps:
+            option = "--warmup-steps" if settings.loss in model.head_solvers else "--loss"
+            raise FovealError(
+                f"{settings.model}'s head is fitted by ridge regression, which takes no "
+                f"{option}. Leave it out, add --fine-tune, or use --model dinov2."
+            )
         return settings
     loss = settings.loss or default_loss(is_classifier=task.is_classifier)
     if loss == "rank" and settings.batch_size < 2:

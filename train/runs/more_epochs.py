@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from foveal.train.checkpoints.card import Card
-from foveal.train.engine.phases import PhasePlan, resolve_schedule
+from foveal.train.schedule import PhasePlan, resolve_schedule
 
 
 def last_phase(card: Card) -> PhasePlan:

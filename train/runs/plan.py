@@ -8,6 +8,7 @@ from typing import Self
 
 import torch
 
+from foveal.runtime import plugins
 from foveal.runtime.devices import describe, has_fast_bfloat16
 from foveal.runtime.errors import FovealError
 from foveal.shards.copies.signatures import FLAT_SIGNATURE
@@ -17,7 +18,6 @@ from foveal.shards.store import Store
 from foveal.train import distributed
 from foveal.train.checkpoints.card import Card
 from foveal.train.checkpoints.checkpoint import Checkpoint
-from foveal.train.checkpoints.own_code import own_code_digests
 from foveal.train.checkpoints.recipe_check import check_init
 from foveal.train.data.leaks import (
     HELD_OUT,
@@ -28,17 +28,18 @@ from foveal.train.data.leaks import (
 )
 from foveal.train.data.run_data import RunData
 from foveal.train.data.task import Task
-from foveal.train.engine.phases import PhasePlan, plan_phases, resolve_schedule
-from foveal.train.models import get_model, model_class
+from foveal.train.engine.losses import LOSSES
+from foveal.train.engine.trainer import MIN_VALIDATION_PHOTOS
+from foveal.train.models import MODELS, get_model, model_class
 from foveal.train.models.base import Model
 from foveal.train.models.custom import new_model
 from foveal.train.models.inputs import input_size, views_of
 from foveal.train.runs.method import resolve_method
+from foveal.train.schedule import PhasePlan, resolve_schedule, with_options
 from foveal.train.settings import Settings, option_name
 
 LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")
 ARCHITECTURE = ("model", "backbone", "tap", "views")
-MIN_VALIDATION_PHOTOS = 10  # With fewer, the last epoch counts as the best.
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ class RunPlan:
         schedule = _parents_schedules(settings, task)
         torch.manual_seed(settings.seed)
         model = new_model(model_type, settings, task.outputs)
-        phases = schedule[settings.model] = plan_phases(model, settings)
+        phases = schedule[settings.model] = _plan_phases(model, settings)
         settings = resolve_method(settings, model, phases, task)
         card = Card(
             settings=task.resolve(resolve_schedule(settings, phases)),
@@ -121,7 +122,7 @@ class RunPlan:
             data_digest=digest([[data.digests(r), targets[r].round(9).tolist()] for r in used]),
             environment=_environment(device),
             stage_versions=store.manifest.recipe.versions_for(views),
-            own_code=own_code_digests(settings),
+            own_code=_own_code_digests(settings),
             stage_code=store.manifest.recipe.code_for(views),
         )
         return cls(card, data, model, device, init, copies, seen_by_init)
@@ -161,12 +162,32 @@ def _check_enough_photos(settings: Settings, rows: dict[str, Rows]) -> None:
         )
 
 
+def _plan_phases(model: Model, settings: Settings) -> list[PhasePlan]:
+    """The model's phases with the user's options applied."""
+    defaults = [
+        PhasePlan(p.name, p.epochs, p.optimizer, p.lr, p.weight_decay, not p.unfrozen, p.anneals)
+        for p in model.phases()
+    ]
+    return with_options(defaults, settings)
+
+
+def _own_code_digests(settings: Settings) -> dict[str, str]:
+    """The digest of the run's model and of its loss, by name, if they are the user's."""
+    own = {}
+    if settings.model not in MODELS:
+        own[settings.model] = plugins.identity("model", settings.model).digest
+    if settings.loss and settings.loss not in LOSSES:
+        own[settings.loss] = plugins.identity("loss", settings.loss).digest
+    return own
+
+
 def _parents_schedules(settings: Settings, task: Task) -> dict[str, list[PhasePlan]]:
     """The phases of each of the model's parents, which can differ from its own."""
     parents = () if settings.init else get_model(settings.model).parents
     with torch.device("meta"):  # No weights are needed.
         return {
-            name: plan_phases(get_model(name)(settings, task.outputs), settings) for name in parents
+            name: _plan_phases(get_model(name)(settings, task.outputs), settings)
+            for name in parents
         }
 
 

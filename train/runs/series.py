@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from foveal.runtime.errors import FovealError, check_format
 from foveal.runtime.files import inside, write_if_changed
+from foveal.runtime.run_files import SERIES
 
-SERIES = "runs.json"
 FORMAT_VERSION = 1
 
 

@@ -14,7 +14,8 @@ from foveal.pipeline.photos.decoding import Reason, Rejected, open_image
 from foveal.pipeline.photos.decoding.resample import resample
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
-from foveal.train.builtin import NAMES, load_builtin
+from foveal.train.builtin import NAMES
+from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.recipe_check import check_init, check_recipe
 from tests.pipeline.photos.test_decoding import saved, with_orientation
 from tests.pipeline.photos.test_decoding_formats import dng

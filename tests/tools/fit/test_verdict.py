@@ -4,7 +4,7 @@ import pytest
 from foveal.shards.labels import Labels, Scale
 from foveal.tools.fit.verdict import auc, in_words, judge
 from foveal.train.data.task import Task
-from foveal.train.engine.ridge import fit_ridge
+from foveal.train.models.ridge.regression import fit_ridge
 
 
 def judged(actual, scores, baseline=None, seen=0, groups=()):

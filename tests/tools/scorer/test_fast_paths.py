@@ -12,7 +12,7 @@ from foveal.runtime.errors import FovealError
 from foveal.tools import Scorer
 from foveal.tools.scorer.parallel import map_batches
 from foveal.tools.scorer.preprocess import Preprocessor
-from foveal.train.builtin import load_builtin
+from foveal.train.checkpoints.builtin import load_builtin
 from tests.samples import picture
 
 

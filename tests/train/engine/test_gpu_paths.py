@@ -18,7 +18,6 @@ from foveal.train.data import loader as loading
 from foveal.train.data.loader import Loader
 from foveal.train.data.sampler import sample_epoch
 from foveal.train.engine import cuda_graph, losses
-from foveal.train.engine.phases import PhasePlan
 from foveal.train.engine.train_step import TrainStep
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import (
@@ -27,6 +26,7 @@ from foveal.train.models import (
 )
 from foveal.train.models.inputs import views_of
 from foveal.train.runs.launch import train
+from foveal.train.schedule import PhasePlan
 from foveal.train.settings import Settings
 from tests.samples import DEVICES, GPU, gap, needs_gpu, run_in_tritons_interpreter
 from tests.train.toy import Toy

@@ -18,13 +18,15 @@ from foveal.train.data.augmentation import ORIGINAL, Variant, variants_for
 from foveal.train.data.feature_cache import CachedFeatureLoader
 from foveal.train.data.loader import Loader
 from foveal.train.data.sampler import sample_epoch
-from foveal.train.engine import losses, ridge_head, trainer
+from foveal.train.engine import losses, trainer
+from foveal.train.engine.logger import Logger
 from foveal.train.engine.train_step import TrainStep
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import get_model
-from foveal.train.models.siglip import Siglip
+from foveal.train.models.base import HeadData
+from foveal.train.models.ridge.fit import fit_head
+from foveal.train.models.ridge.regression import fit_ridge
 from foveal.train.runs.launch import train
-from foveal.train.runs.logger import Logger
 from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process
@@ -146,13 +148,12 @@ def test_a_flip_is_horizontal_and_a_crop_keeps_most_of_the_view(side):
 
 def test_a_ridge_head_learns_from_variants_that_never_validate_each_other(store):
     plan = RunPlan.create(store, replace(TOY, loss="emd"), "cpu")
-    model = Siglip.__new__(Siglip)
-    vars(model).update(widths=[50], priors=None)
     labels = replace(plan.data.labels, groups=plan.data.labels.ids)
     noise = np.random.default_rng(0).normal(size=(20, 50))
 
     def fitted(features):
-        return ridge_head.fit_head(model, features, labels, plan.card.task, np.zeros(20, bool))
+        data = HeadData(features, labels, plan.card.task.targets(labels), np.zeros(20, bool))
+        return fit_head(data, [50], None, fit_ridge)
 
     _, held_out = fitted(np.concatenate([noise, noise]))
     assert np.corrcoef(plan.card.task.scores(held_out), labels.scores)[0, 1] < 0.7

@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional
 
 from foveal.runtime.devices import CPU, has_fast_int8
-from foveal.train.models.int8 import Int8Linear, quantize
+from foveal.train.models.siglip.int8 import Int8Linear, quantize
 
 pytestmark = pytest.mark.skipif(not has_fast_int8(CPU), reason="this CPU has no int8 kernels")
 
@@ -87,7 +87,7 @@ def test_operators_that_fail_leave_the_whole_network_in_fp32(vit, monkeypatch, c
 def test_a_cpu_with_only_avx2_gets_fewer_levels_and_no_bfloat16():
     script = (
         "from foveal.runtime.devices import CPU, has_fast_bfloat16 as has;"
-        "from foveal.train.models.int8 import _input_levels as levels;"
+        "from foveal.train.models.siglip.int8 import _input_levels as levels;"
         "print(levels(), has(CPU))"
     )
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}

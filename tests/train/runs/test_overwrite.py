@@ -7,9 +7,10 @@ from unittest.mock import Mock
 import pytest
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.run_files import REPLACEMENT
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.state import TrainState
-from foveal.train.runs.directory import REPLACEMENT, accept_replacement, complete_swap
+from foveal.train.runs.directory import accept_replacement, complete_swap
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 from tests.samples import contents, kill, run, started, wait_until

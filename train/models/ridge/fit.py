@@ -1,5 +1,6 @@
-"""Fits `siglip`'s head: ridge predicts the mean rating, and a calibration spreads it into votes."""
+"""Fits a ridge head: a solver predicts the mean rating, and a calibration spreads it into votes."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -8,35 +9,27 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 from torch import Tensor
 
-from foveal.shards.labels import Labels
-from foveal.train.data.task import Mask, Task
-from foveal.train.engine.ridge import FeatureRows, Floats, fit_ridge
-from foveal.train.models.base import Model
-from foveal.train.models.siglip import Siglip
+from foveal.train.models.base import HeadData
+from foveal.train.models.ridge.regression import Floats, Ridge
 
 
 def fit_head(
-    model: Model, features: FeatureRows, labels: Labels, task: Task, seen: Mask
+    data: HeadData, widths: Sequence[int], priors: Floats | None, solver: Callable[..., Ridge]
 ) -> tuple[dict[str, Tensor], NDArray[np.float64]]:
-    """Return the head's weights, and each photo's (N, outputs) cross-validated probabilities.
-
-    `features` has a row for each photo, followed by as many again for each augmented variant.
-    `seen` marks the photos that the model's priors were fitted on.
-    """
-    assert isinstance(model, Siglip)
-    targets = task.targets(labels)
-    count, variants = len(targets), len(features) // len(targets)
+    """As `Model.fit_head`. `widths` and `priors` are those of `fit_ridge`."""
+    targets, seen = data.targets, data.seen
+    count, variants = len(targets), len(data.features) // len(targets)
     # A photo's variants share its group, so that they never validate each other.
-    scores, groups = np.tile(mean_level(targets), variants), np.tile(labels.split_keys, variants)
-    fit = partial(fit_ridge, features, scores, model.widths, groups)
-    ridge = fit(None if model.priors is None else model.priors.double().numpy())
+    groups = np.tile(data.labels.split_keys, variants)
+    fit = partial(solver, data.features, np.tile(mean_level(targets), variants), widths, groups)
+    ridge = fit(priors)
     held_out = ridge.out_of_fold[:count]
     if seen.any():  # Only a fit without the priors can hold those photos out.
         held_out = np.where(seen, fit().out_of_fold[:count], held_out)
     # If all the photos are copies of one, none can be held out.
     predictions = np.nan_to_num(held_out, nan=ridge.bias)
     slopes, offsets = calibrate(predictions, targets)
-    if task.is_classifier:  # Both classes count the same, as in every classifier here.
+    if data.is_classifier:  # Both classes count the same, as in every classifier here.
         offsets = offsets - np.log(targets.mean(axis=0))
     weights = {
         "whiten.mean": ridge.mean,

@@ -5,11 +5,11 @@ from pathlib import Path
 from torch.utils.tensorboard import SummaryWriter
 
 from foveal.runtime.files import inside
+from foveal.runtime.run_files import CURVES, LOG
 from foveal.runtime.terminal import say
 from foveal.train import distributed
 from foveal.train.checkpoints.state import Epoch, TrainState
-from foveal.train.runs.curves import plot_curves
-from foveal.train.runs.directory import CURVES, LOG
+from foveal.train.engine.curves import plot_curves
 
 
 class Logger:

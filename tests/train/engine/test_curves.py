@@ -1,7 +1,7 @@
 import pytest
 
 from foveal.train.checkpoints.state import Epoch, TrainState
-from foveal.train.runs.curves import draw_curves
+from foveal.train.engine.curves import draw_curves
 
 
 def state_of(epochs, metric="srcc", needs_both=False):

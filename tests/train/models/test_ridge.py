@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from foveal.train.engine import ridge
-from foveal.train.engine.ridge import fit_ridge
-from foveal.train.engine.ridge_head import calibrate
 from foveal.train.metrics import srcc
+from foveal.train.models.ridge import regression as ridge
+from foveal.train.models.ridge.fit import calibrate
+from foveal.train.models.ridge.regression import fit_ridge
 
 WIDTHS = [20, 40]
 TRUTH = np.random.default_rng(0).normal(size=60) / 60**0.5

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from foveal.train.models.base import RIDGE, Model
 from foveal.train.settings import Settings, option_name
 
+RIDGE = "ridge"  # In place of an optimizer: the model fits its head in one step.
 PHASE_OPTIONS = ("epochs", "lr", "optimizer", "weight_decay")
 
 
@@ -25,14 +25,9 @@ class PhasePlan:
     # The epochs that it had at first, if it has since been given more.
     first_epochs: int | None = field(default=None, compare=False)
 
-
-def plan_phases(model: Model, settings: Settings) -> list[PhasePlan]:
-    """The model's phases with the user's options applied."""
-    defaults = [
-        PhasePlan(p.name, p.epochs, p.optimizer, p.lr, p.weight_decay, not p.unfrozen, p.anneals)
-        for p in model.phases()
-    ]
-    return with_options(defaults, settings)
+    @property
+    def uses_gradients(self) -> bool:
+        return self.optimizer != RIDGE
 
 
 def with_options(defaults: list[PhasePlan], settings: Settings) -> list[PhasePlan]:
@@ -42,7 +37,7 @@ def with_options(defaults: list[PhasePlan], settings: Settings) -> list[PhasePla
         options = {name: getattr(settings, name) for name in PHASE_OPTIONS}
         if phase.frozen:
             options |= {"epochs": settings.head_epochs or settings.epochs, "lr": settings.head_lr}
-        if phase.optimizer == RIDGE:
+        if not phase.uses_gradients:
             options = {}
         phases.append(replace(phase, **{k: v for k, v in options.items() if v is not None}))
     return phases
@@ -59,7 +54,7 @@ def resolve_schedule(settings: Settings, phases: list[PhasePlan]) -> Settings:
 
 def unused_options(phases: list[PhasePlan], settings: Settings) -> list[str]:
     """The options that the user gave, and that no phase uses."""
-    phases = [phase for phase in phases if phase.optimizer != RIDGE]
+    phases = [phase for phase in phases if phase.uses_gradients]
     unused = [] if phases else [*PHASE_OPTIONS, "max_steps", "batch_size"]
     if phases and all(phase.frozen for phase in phases):
         unused += ["epochs", "lr"] if settings.head_epochs else ["lr"]

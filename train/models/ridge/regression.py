@@ -7,12 +7,14 @@ is exact and cheap. Many rows are read in chunks into Gram matrices.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, special
 from threadpoolctl import threadpool_limits
+
+from foveal.train.models.base import FeatureRows
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
@@ -27,13 +29,6 @@ CHUNK_ROWS = 4096
 PRIOR_MEAN = 0.5
 PRIOR_SHARED_VARIANCE = 0.2
 PRIOR_OWN_VARIANCE = 0.03
-
-
-class FeatureRows(Protocol):
-    """An (N, D) array that can be read in slices of rows."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, rows: slice, /) -> Any: ...
 
 
 @dataclass(frozen=True)

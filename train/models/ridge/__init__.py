@@ -1,0 +1,1 @@
+"""Models whose head is fitted in one step, by ridge regression on frozen features."""
