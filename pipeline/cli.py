@@ -139,10 +139,10 @@ def pack(
     shards: Location, views: tuple[str, ...], out: Location, jpeg: int | None, **flags: bool
 ) -> None:
     """Join views and votes into WebDataset tars, by split, that need no Foveal."""
+    from foveal.pipeline.packs import pack
     from foveal.runtime.terminal import show
     from foveal.runtime.text import pluralize
     from foveal.shards import open_shards
-    from foveal.shards.packs import pack
 
     store = open_shards(shards)
     tars = pack.pack(store, views, out, jpeg_quality=jpeg, **flags)["tars"]

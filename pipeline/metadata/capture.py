@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 from PIL.ExifTags import Base as Tag
 
-from foveal.pipeline.photos.decoding.tiff_tags import TIFF_STARTS, first_directory
+from foveal.pipeline.photos.decoding.exif import TIFF_STARTS, first_directory
 from foveal.runtime.storage import Url
 from foveal.shards.copies.shots import Capture
 

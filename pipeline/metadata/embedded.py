@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 from PIL import Image, PngImagePlugin, TiffImagePlugin, TiffTags
 
 from foveal.pipeline.metadata.xmp import BadXmp, Xmp
+from foveal.pipeline.photos.decoding.exif import first_directory
 from foveal.pipeline.photos.decoding.reasons import Reason, import_extra, rejecting_damage
-from foveal.pipeline.photos.decoding.tiff_tags import first_directory
 from foveal.runtime.photo_formats import SIGNATURE_BYTES, format_of
 
 # Raw files that are not TIFFs, such as CR3 and RAF, have their metadata near the start.

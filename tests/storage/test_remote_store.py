@@ -12,12 +12,12 @@ from click.testing import CliRunner
 from rich.filesize import decimal
 
 from foveal.pipeline.cli import main as pipeline
+from foveal.pipeline.packs.pack import pack
 from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate
 from foveal.shards import open_shards
 from foveal.shards.cache import RESERVED_BYTES, cache_folder
-from foveal.shards.packs.pack import pack
 from foveal.shards.status import status_of
 from foveal.shards.verify import verify
 from foveal.tools.preview.command import preview_store

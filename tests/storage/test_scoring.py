@@ -6,7 +6,7 @@ from foveal.runtime.errors import FovealError
 from foveal.shards.containers import read_samples
 from foveal.shards.containers.streams import version_of
 from foveal.tools.score.inputs import Inputs
-from foveal.tools.select.choice import Rule
+from foveal.tools.select.chosen_rows import Rule
 from foveal.tools.select.command import select_best
 from tests.shards.containers.files import img2dataset, jpeg, write_parquet
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 
+from foveal.pipeline.packs.folder import FORMAT_VERSION, RECORD_NAME
 from foveal.pipeline.photos.listing import Listing, find_photos, list_objects, walk
 from foveal.runtime.errors import FovealError, check_format
 from foveal.runtime.photo_formats import is_photo
@@ -14,7 +15,6 @@ from foveal.runtime.threads import map_ahead
 from foveal.shards.containers import is_container, is_parquet, is_tar
 from foveal.shards.containers.parquet import image_columns, open_parquet
 from foveal.shards.containers.tar import PHOTO_VIEWS
-from foveal.shards.packs.folder import FORMAT_VERSION, RECORD_NAME
 from foveal.shards.recipe import INGEST, PHOTO
 from foveal.shards.store import LABELS_NAME, MANIFEST_NAME, open_shards
 

@@ -58,7 +58,7 @@ def select(
     if min_score is not None and not math.isfinite(min_score):
         raise click.UsageError("Give --min-score a number.")
 
-    from foveal.tools.select.choice import Rule
+    from foveal.tools.select.chosen_rows import Rule
     from foveal.tools.select.command import select_best
 
     select_best(scores, Rule(top, min_score, best_of_group), out, form, allow_changed)

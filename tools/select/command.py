@@ -18,12 +18,12 @@ from foveal.shards.containers import is_container, is_parquet, is_tar
 from foveal.tools.score_files.changes import Changes
 from foveal.tools.score_files.reader import ScoredFiles
 from foveal.tools.score_files.row import Score
-from foveal.tools.select import cards, writers
-from foveal.tools.select.choice import Choice, Rule
-from foveal.tools.select.layout import Layout
-from foveal.tools.select.photos import Photos
-from foveal.tools.select.sources import Item, Wanted, parquet_items, parquet_rows
-from foveal.tools.select.tar_samples import tar_items
+from foveal.tools.select import dataset_cards, writers
+from foveal.tools.select.chosen_rows import Choice, Rule
+from foveal.tools.select.from_photos import Photos
+from foveal.tools.select.from_tars import tar_items
+from foveal.tools.select.output_layout import Layout
+from foveal.tools.select.samples import Item, Wanted, parquet_items, parquet_rows
 
 # The selection is written in a hidden folder, which shows while its files are moved out.
 STAGING_NAME, MOVING_NAME = f".selection{PARTIAL_SUFFIX}", f"UNFINISHED{PARTIAL_SUFFIX}"
@@ -115,7 +115,7 @@ class _Sources:
             names.append(self._layout.file(table.path))
             writers.write_batches(batches(table), folder / names[-1])
         if names and self._layout.card:
-            cards.copy_card(self._layout.card, names, folder)
+            dataset_cards.copy_card(self._layout.card, names, folder)
 
     def _wanted(self, is_kind: Callable[[str], bool]) -> Iterator[Wanted]:
         for name, rows in self._choice.rows_by_path():

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO, TypeVar
 from foveal.runtime.files import PARTIAL_SUFFIX
 from foveal.runtime.text import as_csv
 from foveal.shards.tars import TarWriter
-from foveal.tools.select.cards import TarCard
-from foveal.tools.select.sources import Item
+from foveal.tools.select.dataset_cards import TarCard
+from foveal.tools.select.samples import Item
 
 Thing = TypeVar("Thing")
 

@@ -15,9 +15,9 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from foveal.pipeline.photos.decoding import boxes, tiff
+from foveal.pipeline.photos.decoding.exif import TIFF_STARTS, first_directory
 from foveal.pipeline.photos.decoding.formats import identify
 from foveal.pipeline.photos.decoding.reasons import Rejected, rejecting_damage
-from foveal.pipeline.photos.decoding.tiff_tags import TIFF_STARTS, first_directory
 from foveal.runtime.photo_formats import RAW
 from foveal.shards import private_metadata as metadata
 from foveal.shards.codec import PNG_SIGNATURE, png_chunk

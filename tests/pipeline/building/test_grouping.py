@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
+from foveal.pipeline.packs.pack import pack
 from foveal.runtime.errors import FovealError
-from foveal.shards.packs.pack import pack
 from foveal.tools.score_files.groups import find_groups
 from foveal.tools.score_files.likeness import signature_and_thumbnail
 from foveal.tools.score_files.row import Score

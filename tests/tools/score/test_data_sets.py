@@ -14,9 +14,9 @@ import pyarrow.parquet
 import pytest
 from click.testing import CliRunner
 
+from foveal.pipeline.packs.pack import pack
 from foveal.runtime.devices import CPU
 from foveal.shards.codec import tar_key
-from foveal.shards.packs.pack import pack
 from foveal.tools import Scorer
 from foveal.tools.cli import main
 from foveal.tools.score import samples

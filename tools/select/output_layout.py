@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from foveal.shards.containers import is_parquet
-from foveal.tools.select import cards
+from foveal.tools.select import dataset_cards
 
 # As Hugging Face `datasets` finds splits in names.
 SPLIT = re.compile(
@@ -31,7 +31,7 @@ class Layout:
         if any(SHARD_OF_SPLIT.fullmatch(f"{root.name}/{path.name}") for path in tables):
             root = root.parent
         is_local = not any("://" in name for name in containers)
-        self.card = cards.find_card(root, tables) if tables and is_local else None
+        self.card = dataset_cards.find_card(root, tables) if tables and is_local else None
         self._root = self.card.parent if self.card else root
 
     def file(self, table: str) -> Path:

@@ -13,7 +13,7 @@ from foveal.runtime.terminal import warn
 from foveal.shards.containers import read_samples
 from foveal.shards.containers.sample import TarMember
 from foveal.shards.containers.tar import split_name, without_suffix
-from foveal.tools.select.sources import Item, Wanted, add_part, without_zeros
+from foveal.tools.select.samples import Item, Wanted, add_part, without_zeros
 
 SPOOL_BYTES = 32 << 20
 

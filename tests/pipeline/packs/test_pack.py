@@ -16,11 +16,11 @@ from click.testing import CliRunner
 from PIL import ExifTags, Image, ImageOps
 
 from foveal.pipeline.cli import main as pipeline
+from foveal.pipeline.packs import pack as packing
+from foveal.pipeline.packs.pack import pack
 from foveal.runtime.errors import FovealError
 from foveal.shards.codec import Member
 from foveal.shards.copies.signatures import FLAT_SIGNATURE
-from foveal.shards.packs import pack as packing
-from foveal.shards.packs.pack import pack
 from foveal.shards.splits import SPLITS
 from tests.samples import contents, gap, picture, times, touched
 from tests.shards.test_store import flip, write_store
@@ -44,7 +44,7 @@ def store_of(folder, views):
 
 @pytest.fixture
 def small(tmp_path, monkeypatch):
-    monkeypatch.setattr("foveal.shards.packs.pack.SAMPLES_PER_TAR", 2)
+    monkeypatch.setattr("foveal.pipeline.packs.pack.SAMPLES_PER_TAR", 2)
     ids = ["a.1", "a.2", "../x", "é" * 200, "\udcff", "__meta__", *map(str, range(6))]
     views = {name: np.array(picture(n, (64, 48))) for n, name in enumerate(ids)}
     views |= {"map": views["0"][..., 0].copy(), "floats": np.linspace(0, 1, 6).reshape(2, 3)}

@@ -23,7 +23,7 @@ from foveal.shards.containers.parquet import (
 )
 from foveal.tools.score_files.changes import Changes
 from foveal.tools.score_files.row import Score
-from foveal.tools.select.layout import Layout
+from foveal.tools.select.output_layout import Layout
 
 CAPTION_COLUMNS = ("txt", "caption", "text")
 

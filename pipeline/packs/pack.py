@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from foveal.pipeline.packs.conversion import packed_photo, packed_view, photo_extension
+from foveal.pipeline.packs.folder import PackRecord, replacing_pack, tar_name
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
 from foveal.runtime.terminal import progress
 from foveal.runtime.threads import core_count, map_ahead
 from foveal.shards.codec import tar_key
 from foveal.shards.labels import Labels, Rows
-from foveal.shards.packs.folder import PackRecord, replacing_pack, tar_name
-from foveal.shards.packs.photos import packed_photo, packed_view, photo_extension
 from foveal.shards.reader import Reader
 from foveal.shards.recipe import PHOTO, digest
 from foveal.shards.splits import SPLITS

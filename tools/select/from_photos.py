@@ -10,7 +10,7 @@ from pathlib import Path
 from foveal.runtime.errors import FovealError
 from foveal.runtime.photo_formats import SIDECAR_SUFFIXES
 from foveal.shards.containers.tar import without_suffix
-from foveal.tools.select.sources import Item, photo_item
+from foveal.tools.select.samples import Item, photo_item
 
 Row = tuple[str, float | None]  # A photo's `path` and `score`.
 
