@@ -1,23 +1,21 @@
-"""Metrics and their bootstrap intervals. A metric that does not apply is None.
+"""The metrics, under any weights of the photos. A metric that does not apply is None.
 
-A resample is a weight for each photo, the number of times it was drawn. So the predictions are
-sorted once, and many resamples are measured in one array operation.
+To add one, give it a title in TITLES and a line in `PhotoResults.measure`. Its intervals,
+comparisons and reports follow from those, and from HIGHER_IS_BETTER.
 """
 
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from foveal.runtime.terminal import warn
 from foveal.shards.labels import Floats, Labels, Rows
 from foveal.train.data.task import Mask, Task
 
 Metrics = dict[str, float | None]
-Intervals = dict[str, tuple[float, float] | None]
+Figures = dict[str, Floats]  # A value for each column of weights, NaN where there is none.
 
 TITLES = {
     "accuracy": "Accuracy",
@@ -31,29 +29,17 @@ TITLES = {
 }
 ACCURACIES, CORRELATIONS = ("accuracy", "balanced_accuracy"), ("lcc", "srcc")
 HIGHER_IS_BETTER = ACCURACIES + CORRELATIONS
-RESAMPLES = 1000
-MIN_BOOTSTRAP_GROUPS = 5
-WEIGHTS_AT_ONCE = 2**17  # Small enough to stay in the processor's cache.
 COLLAPSED_SPREAD = 0.002  # As a share of the range that predictions can take.
 MIN_PHOTOS_FOR_COLLAPSE = 3
 
 
-def lcc(first: Floats, second: Floats) -> float | None:
-    """Pearson's linear correlation coefficient, or None if either side is constant."""
-    return _correlation(first, second, "lcc")
-
-
 def srcc(first: Floats, second: Floats) -> float | None:
-    """Spearman's rank correlation coefficient."""
-    return _correlation(first, second, "srcc")
-
-
-def _correlation(first: Floats, second: Floats, name: str) -> float | None:
+    """Spearman's rank correlation coefficient, or None if either side is constant."""
     weights = np.ones((len(first), 1))
-    return _or_none(_correlations(_Sorted(first), _Sorted(second), weights)[name][0])
+    return as_metrics(correlations(Ranked(first), Ranked(second), weights))["srcc"]
 
 
-class _Sorted:
+class Ranked:
     """Values that are sorted once, and then ranked under any weights."""
 
     def __init__(self, values: Floats) -> None:
@@ -69,7 +55,7 @@ class _Sorted:
         return below[self._first_tie] + below[self._past_ties] - below[-1]
 
 
-def _correlations(first: _Sorted, second: _Sorted, weights: Floats) -> dict[str, Floats]:
+def correlations(first: Ranked, second: Ranked, weights: Floats) -> Figures:
     """LCC and SRCC under each column of `weights`. They are NaN where a side is constant."""
     a, b = first.ranks(weights), second.ranks(weights)
     ab, aa, bb = (np.einsum("nr,nr,nr->r", weights, *pair) for pair in ((a, b), (a, a), (b, b)))
@@ -79,6 +65,13 @@ def _correlations(first: _Sorted, second: _Sorted, weights: Floats) -> dict[str,
         linear = (xy - mx * my) / np.sqrt((xx - mx**2) * (yy - my**2))
         values = np.where(aa * bb > 0, [linear, ab / np.sqrt(aa * bb)], np.nan)
     return dict(zip(CORRELATIONS, values.clip(-1, 1), strict=True))
+
+
+def auc(is_good: Floats, scores: Ranked, weights: Floats) -> Figures:
+    """The share of pairs of a good and a bad photo in which the good one scores higher."""
+    pairs = (is_good @ weights) * ((1 - is_good) @ weights)
+    with np.errstate(invalid="ignore"):
+        return {"auc": (pairs + is_good @ (weights * scores.ranks(weights))) / (2 * pairs)}
 
 
 def emd(first: Floats, second: Floats, r: int) -> Floats:
@@ -130,31 +123,30 @@ class PhotoResults:
             )
         return cls(names, is_high, predicted_high, labels.scores, scores, probabilities, r2, r1)
 
-    def __len__(self) -> int:
-        return len(self.actual)
-
     def take(self, rows: Rows) -> Self:
         arrays = (field.name for field in fields(self) if field.name != "names")
         return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
 
-    def metrics(self, rows: Rows | None = None) -> Metrics:
-        """Every metric in TITLES, over these rows or over all."""
-        results = self if rows is None else self.take(rows)
-        return as_metrics(results.measure(np.ones((len(results), 1)))[:, 0])
+    def with_correlations(self) -> Self:
+        """Rank a classifier too, by its probability of high."""
+        return replace(self, names=self.names + CORRELATIONS)
 
-    def measure(self, weights: Floats) -> Floats:
-        """(N, resamples) weights -> (metrics, resamples) values, NaN where one does not apply."""
+    def metrics(self) -> Metrics:
+        return as_metrics(self.measure(np.ones((len(self.actual), 1))))
+
+    def measure(self, weights: Floats) -> Figures:
+        """Every metric in TITLES, under each column of the (N, resamples) weights."""
         right, high, low, mae, mse, r2, r1 = _known_mean(self._terms, weights)
         values = {
             "accuracy": right,
             "balanced_accuracy": (high + low) / 2,
-            **_correlations(*self._sorted, weights),
+            **correlations(*self._ranked, weights),
             "mae": mae,
             "rmse": np.sqrt(mse),
             "emd": r2,
             "emd_r1": r1,
         }
-        return np.array([values[n] if n in self.names else right * np.nan for n in TITLES])
+        return {n: values[n] if n in self.names else np.full_like(right, np.nan) for n in TITLES}
 
     @cached_property
     def _terms(self) -> Floats:
@@ -164,17 +156,13 @@ class PhotoResults:
         return np.stack([right, *recalls, abs(error), error**2, self.emd_r2, self.emd_r1])
 
     @cached_property
-    def _sorted(self) -> tuple[_Sorted, _Sorted]:
-        return _Sorted(self.actual), _Sorted(self.predicted)
+    def _ranked(self) -> tuple[Ranked, Ranked]:
+        return Ranked(self.actual), Ranked(self.predicted)
 
 
-def _or_none(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
-
-
-def as_metrics(values: Iterable[float]) -> Metrics:
-    """Values in the order of TITLES, by name."""
-    return dict(zip(TITLES, map(_or_none, values), strict=True))
+def as_metrics(figures: Figures) -> Metrics:
+    """Figures that were measured under one column of weights, as plain numbers."""
+    return {name: one.item() if np.isfinite(one) else None for name, one in figures.items()}
 
 
 def constant_baseline(task: Task, labels: Labels, distribution: Floats) -> Metrics:
@@ -182,42 +170,6 @@ def constant_baseline(task: Task, labels: Labels, distribution: Floats) -> Metri
     results = PhotoResults.of(task, labels, np.tile(distribution, (len(labels), 1)))
     share = float(results.is_high.mean())
     return results.metrics() | {"accuracy": max(share, 1 - share), "lcc": None, "srcc": None}
-
-
-def resamples(groups: ArrayLike) -> Iterator[Floats]:
-    """(N, some resamples) weights of photos drawn with replacement. Too few photos give none.
-
-    Photos that share one of `groups` are drawn together, since copies are not separate evidence.
-    """
-    names, members = np.unique(groups, return_inverse=True)
-    count, rng = len(names), np.random.default_rng(0)
-    step = max(1, WEIGHTS_AT_ONCE // max(1, len(members)))
-    for start in range(0, RESAMPLES, step) if count >= MIN_BOOTSTRAP_GROUPS else ():
-        draws = rng.choice(count, (min(step, RESAMPLES - start), count))
-        times = [np.bincount(draw, minlength=count) for draw in draws]
-        yield np.stack(times, axis=1, dtype=float)[members]
-
-
-def intervals_of(draws: Floats) -> Intervals:
-    """The 95% percentile interval of each metric, from its (metrics, resamples) values."""
-    intervals: Intervals = dict.fromkeys(TITLES)
-    for name, values in zip(TITLES, draws, strict=True):
-        if len(known := values[np.isfinite(values)]):
-            low, high = np.percentile(known, [2.5, 97.5])
-            intervals[name] = float(low), float(high)
-    return intervals
-
-
-def bootstrap(
-    measure: Callable[[Rows], Metrics], rows: Rows, groups: ArrayLike | None = None
-) -> Intervals:
-    """Intervals for any function of rows. `PhotoResults.measure` is quicker for its own metrics."""
-    draws = [
-        measure(rows.repeat(times.astype(int)))
-        for weights in resamples(rows if groups is None else groups)
-        for times in weights.T
-    ]
-    return intervals_of(np.array([[draw[name] for draw in draws] for name in TITLES], float))
 
 
 def warn_of_collapse(task: Task, scores: Floats) -> None:

@@ -6,7 +6,7 @@ from PIL import Image
 
 from foveal.shards import open_shards
 from foveal.tools.bench import baseline
-from foveal.tools.bench.command import Bench, _figures
+from foveal.tools.bench.command import Bench
 from foveal.tools.bench.jobs import JOBS
 from foveal.tools.bench.timing import Timing
 from foveal.train.evaluation.predictions import predict
@@ -42,13 +42,15 @@ def test_the_bench_runs_a_job_what_it_needs_and_its_baseline():
 def test_progress_lines_separate_start_up_from_the_rate(line):
     lines = [(0, "Building 2 shards"), (1, line.format(photos=100, steps=1))]
     lines += [(10 + n, line.format(photos=100 * n, steps=n)) for n in range(2, 21)]
-    figures = _figures(Timing(30, 0, 0, lines), 2000, steady=True)
+    figures = Timing(30, 0, 0, lines).figures(2000, steady=True)
     assert (figures["photos_per_second"], figures["start_up_seconds"]) == pytest.approx((100, 10))
-    assert _figures(Timing(20, 0, 0, lines[:3]), 2000, steady=True)["start_up_seconds"] is None
+    assert Timing(20, 0, 0, lines[:3]).figures(2000, steady=True)["start_up_seconds"] is None
 
 
-def test_every_job_that_claims_a_baseline_has_one():
-    assert set(baseline.JOBS) == {name for name, job in JOBS.items() if job.has_baseline}
+def test_every_baseline_is_a_jobs_and_a_job_runs_after_those_that_it_reads():
+    assert baseline.JOBS.keys() <= JOBS.keys()
+    assert JOBS["evaluate"].needs == ["build", "train-ffven"]
+    assert JOBS["stage-pad"].needs == ["build-one-view"] and JOBS["build"].needs == []
 
 
 def test_the_benchs_tars_hold_its_photos(tmp_path):

@@ -9,7 +9,8 @@ from foveal.shards.labels import Labels, Scale
 from foveal.train import metrics
 from foveal.train.data.task import Task
 from foveal.train.engine import losses
-from foveal.train.metrics import PhotoResults, bootstrap, constant_baseline
+from foveal.train.evaluation.bootstrap import bootstrap, interval_of, resamples
+from foveal.train.metrics import PhotoResults, Ranked, constant_baseline
 
 SCALE = Scale("votes", (1.0, 2.0, 3.0))
 TASK = Task(SCALE, is_classifier=False, label_rule="mean", threshold=2)
@@ -44,15 +45,15 @@ def test_a_constant_answer_gets_the_commoner_class_and_no_correlation():
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=2))
 def test_correlations_match_scipy_with_ties(pairs):
     first, second = np.array(pairs, float).T
+    weights = np.ones((len(pairs), 1))
+    lcc = metrics.as_metrics(metrics.correlations(Ranked(first), Ranked(second), weights))["lcc"]
     if np.ptp(first) and np.ptp(second):
-        assert metrics.lcc(first, second) == pytest.approx(
-            stats.pearsonr(first, second)[0], abs=1e-9
-        )
+        assert lcc == pytest.approx(stats.pearsonr(first, second)[0], abs=1e-9)
         assert metrics.srcc(first, second) == pytest.approx(
             stats.spearmanr(first, second)[0], abs=1e-9
         )
     else:
-        assert metrics.lcc(first, second) is metrics.srcc(first, second) is None
+        assert lcc is metrics.srcc(first, second) is None
 
 
 def test_emd_matches_scipy_and_the_loss_matches_the_metric():
@@ -83,37 +84,43 @@ def test_a_rare_class_pulls_as_hard_as_a_common_one():
     assert bias.grad.abs().max() < 1e-6
 
 
+def test_auc_counts_weighted_pairs_and_halves_ties():
+    weights = np.array([[1.0, 1, 1, 1], [0, 2, 1, 3], [0, 0, 1, 1]]).T
+    found = metrics.auc(np.array([0, 0, 1, 1]), Ranked(np.array([1, 3, 3, 4])), weights)
+    np.testing.assert_allclose(found["auc"], [3.5 / 4, 7 / 8, np.nan])
+
+
+def interval_of_mean(errors, groups):
+    (draws,) = bootstrap([lambda weights: {"mine": errors @ weights / weights.sum(0)}], groups)
+    return interval_of(draws["mine"])
+
+
 def test_copies_do_not_narrow_an_interval():
     errors = np.random.default_rng(1).exponential(size=20)
 
     def interval(photos):
-        def measure(rows):
-            return dict.fromkeys(metrics.TITLES) | {"mae": errors[photos[rows]].mean()}
-
-        return bootstrap(measure, np.arange(len(photos)), photos)["mae"]
+        return interval_of_mean(errors[photos], photos)
 
     assert interval(np.arange(20).repeat(4)) == pytest.approx(interval(np.arange(20)))
     assert interval(np.arange(2).repeat(4)) is None
 
 
-def test_the_interval_matches_scipys_bootstrap():
+def test_the_interval_of_any_named_figure_matches_scipys_bootstrap():
     errors = np.random.default_rng(1).exponential(size=200)
-    ours = bootstrap(
-        lambda rows: dict.fromkeys(metrics.TITLES) | {"mae": errors[rows].mean()}, np.arange(200)
-    )
     theirs = stats.bootstrap([errors], np.mean, method="percentile", rng=0).confidence_interval
-    assert ours["mae"] == pytest.approx(tuple(theirs), abs=0.02)
-    assert ours["srcc"] is None
+    assert interval_of_mean(errors, np.arange(200)) == pytest.approx(list(theirs), abs=0.02)
+    assert interval_of([np.nan] * 3) is None
 
 
 def test_weighted_resamples_match_scipy_on_the_repeated_rows():
     rng = np.random.default_rng(2)
     actual, predicted = rng.integers(1, 4, (2, 12)).astype(float)
     labels = Labels(list("abcdefghijkl"), ["test"] * 12, actual, np.zeros((12, 3)))
-    weights = next(metrics.resamples(labels.ids))[:, :20]
+    weights = next(resamples(labels.ids))[:, :20]
     found = PhotoResults.of(TASK, labels, np.zeros((12, 0)), predicted).measure(weights)
-    for times, values in zip(weights.T.astype(int), found.T, strict=True):
-        a, b, figures = actual.repeat(times), predicted.repeat(times), metrics.as_metrics(values)
+    for n, times in enumerate(weights.T.astype(int)):
+        a, b = actual.repeat(times), predicted.repeat(times)
+        figures = {name: values[n] for name, values in found.items()}
         assert figures["srcc"] == pytest.approx(stats.spearmanr(a, b)[0], abs=1e-9)
         assert figures["lcc"] == pytest.approx(stats.pearsonr(a, b)[0], abs=1e-9)
         assert figures["mae"] == pytest.approx(np.abs(a - b).mean())

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
-from string import Formatter
 from typing import Any
 
 from rich.filesize import decimal
@@ -18,6 +17,7 @@ from foveal.runtime.devices import backend_of, describe, find_devices
 from foveal.runtime.errors import check_choice
 from foveal.runtime.terminal import say, show, show_table, warn
 from foveal.runtime.threads import core_count
+from foveal.tools.bench.baseline import JOBS as BASELINES
 from foveal.tools.bench.jobs import JOBS
 from foveal.tools.bench.timing import Timing, time_command
 from foveal.tools.synthetic import write_bench_photos, write_bench_tars
@@ -52,8 +52,7 @@ class Bench:
         """Run a job's command once, after the jobs whose output it reads."""
         if name not in self._timings:
             job, out = JOBS[name], self.folder / name
-            placeholders = [part[1] for part in Formatter().parse(job.command)]
-            for needed in filter(JOBS.__contains__, filter(None, [*placeholders, job.copies])):
+            for needed in job.needs:
                 self.time_foveal(needed)
             if job.copies:  # Links are enough, since tars are replaced and never edited.
                 shutil.copytree(self.folder / job.copies, out, copy_function=os.link)
@@ -70,10 +69,8 @@ class Bench:
         out = self.folder / f"baseline-{name}"
         # For tars too, it reads the photos as files.
         photos = self.inputs(JOBS[name].inputs.replace("tars", "photos"))
-        argv = name, photos, out, self.device, self.batch_size
-        timing = time_command(
-            [sys.executable, "-m", f"{__package__}.baseline", *map(str, argv)], out
-        )
+        argv = f"{__package__}.baseline", name, photos, out, self.device, self.batch_size
+        timing = time_command([sys.executable, "-m", *map(str, argv)], out)
         shutil.rmtree(out)
         return timing
 
@@ -101,7 +98,7 @@ def run_bench(
     photos = photos or (GPU_PHOTOS if on_gpu else CPU_PHOTOS)
     counts = {"photos": photos, "tars": photos, "camera": camera}
     steady = on_gpu if steady is None else steady
-    baselines = {name for name in jobs if baseline and JOBS[name].has_baseline}
+    baselines = BASELINES.keys() & jobs if baseline else set()
     if not find_spec("torchray") and baselines & NEED_TORCHRAY:
         warn("The baselines that make FF-VEN's views need: pip install --no-deps torchray")
         baselines -= NEED_TORCHRAY
@@ -111,23 +108,12 @@ def run_bench(
         bench = Bench(Path(scratch), device, batch_size, counts, root)
         for name in jobs:
             is_steady, count = steady and not JOBS[name].has_phases, counts[JOBS[name].inputs]
-            foveal, plain, ratio = _figures(bench.time_foveal(name), count, is_steady), None, None
+            foveal, plain, ratio = bench.time_foveal(name).figures(count, is_steady), None, None
             if name in baselines:
-                plain = _figures(bench.time_baseline(name), count, is_steady)
+                plain = bench.time_baseline(name).figures(count, is_steady)
                 ratio = foveal["photos_per_second"] / plain["photos_per_second"]
             results[name] = {"photos": count, "foveal": foveal, "baseline": plain, "ratio": ratio}
     return {"device": describe(chosen), "cores": core_count(), "photos": photos, "jobs": results}
-
-
-def _figures(timing: Timing, photos: int, steady: bool) -> dict[str, Any]:
-    rate = timing.steady_rate(photos) if steady else None
-    return {
-        "seconds": timing.seconds,
-        "start_up_seconds": timing.seconds - photos / rate if rate else None,
-        "photos_per_second": rate or photos / timing.seconds,
-        "peak_memory": timing.peak_memory,
-        "bytes_written": timing.bytes_written,
-    }
 
 
 def show_bench(result: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
@@ -33,7 +34,17 @@ class Timing:
     bytes_written: int
     lines: list[tuple[float, str]]  # What it wrote to stderr, and when.
 
-    def steady_rate(self, photos: int) -> float | None:
+    def figures(self, photos: int, steady: bool) -> dict[str, Any]:
+        rate = self._steady_rate(photos) if steady else None
+        return {
+            "seconds": self.seconds,
+            "start_up_seconds": self.seconds - photos / rate if rate else None,
+            "photos_per_second": rate or photos / self.seconds,
+            "peak_memory": self.peak_memory,
+            "bytes_written": self.bytes_written,
+        }
+
+    def _steady_rate(self, photos: int) -> float | None:
         """Photos per second, fitted to the progress lines. None if there are too few of them."""
         points = []
         for when, line in self.lines:

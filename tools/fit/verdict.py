@@ -1,25 +1,26 @@
 """Judges a fit by its cross-validated scores, and puts the result in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
 
 from foveal.runtime.text import pluralize
 from foveal.shards.labels import Floats, Labels, Rows
 from foveal.train.builtin import COMBINED, NAMES
 from foveal.train.data.task import Mask, Task
-from foveal.train.evaluation.statistics import MIN_GROUPS_TO_COMPARE
-from foveal.train.metrics import TITLES, Metrics, bootstrap, srcc
+from foveal.train.evaluation.bootstrap import MIN_GROUPS_TO_COMPARE, bootstrap, interval_of
+from foveal.train.metrics import Figures, Ranked, as_metrics, auc, correlations
 
 Report = dict[str, Any]
 
 NO_START = "none"
 MIN_GROUPS_TO_JUDGE = 10
-# The half-width of a 95% interval, in standard errors. Cross-validated scores share their training
-# photos, so on random labels their SRCC varies 1.3 times as much as that of independent ones.
-Z = 1.96 * 1.3
+# Cross-validated scores share their training photos, so on random labels their SRCC varies this
+# many times as much as that of independent ones.
+INFLATION = 1.3
+Z = 1.96 * INFLATION  # The half-width of a 95% interval, in standard errors.
 CHANCE = {"srcc": 0, "auc": 0.5}
 WELL = {"srcc": 0.5, "auc": 0.75}
 VERDICTS = {
@@ -39,30 +40,22 @@ COMPARISONS = {
 }
 
 
-def auc(is_good: Floats, scores: Floats) -> float | None:
-    """The share of pairs of a good and a bad photo in which the good one scores higher."""
-    good, bad = is_good.sum(), len(is_good) - is_good.sum()
-    if not (good and bad):
-        return None
-    return float((rankdata(scores) @ is_good - good * (good + 1) / 2) / (good * bad))
-
-
 def judge(labels: Labels, task: Task, scores: Floats, baseline: Floats, seen: Mask) -> Report:
     """The figures of held-out `scores`, and of `baseline` on the photos that it has not `seen`."""
-    metric, measure = ("auc", auc) if task.is_classifier else ("srcc", srcc)
+    metric = "auc" if task.is_classifier else "srcc"
     actual, groups = labels.scores, np.array(labels.split_keys)
 
+    def measure(predicted: Floats, rows: Rows) -> Callable[[Floats], Figures]:
+        if metric == "auc":
+            return partial(auc, actual[rows], Ranked(predicted[rows]))
+        return partial(correlations, Ranked(actual[rows]), Ranked(predicted[rows]))
+
     def figure(predicted: Floats, rows: Rows) -> Report:
-        value = measure(actual[rows], predicted[rows]) if len(rows) > 2 else None
+        weights = np.ones((len(rows), 1))
+        value = as_metrics(measure(predicted, rows)(weights))[metric] if len(rows) > 2 else None
         distinct = rows[np.unique(groups[rows], return_index=True)[1]]
         interval = None if value is None else _interval(metric, value, actual[distinct])
         return {"n": len(rows), "value": value, "interval": interval}
-
-    def difference(rows: Rows) -> Metrics:
-        own, other = (measure(actual[rows], predicted[rows]) for predicted in (scores, baseline))
-        return dict.fromkeys(TITLES) | {
-            "srcc": None if own is None or other is None else own - other
-        }
 
     model, unseen = figure(scores, np.arange(len(labels))), np.flatnonzero(~seen)
     verdict = "too few"
@@ -71,11 +64,11 @@ def judge(labels: Labels, task: Task, scores: Floats, baseline: Floats, seen: Ma
         verdict = "good" if low > WELL[metric] else "some" if low > CHANCE[metric] else "unclear"
 
     comparison = "too few"
-    if len(set(groups[unseen])) >= MIN_GROUPS_TO_COMPARE and (
-        interval := bootstrap(difference, unseen, groups[unseen])["srcc"]
-    ):
-        low, high = np.mean(interval) + np.array([-1, 1]) * np.ptp(interval) / 2 * Z / 1.96
-        comparison = "better" if low > 0 else "worse" if high < 0 else "unclear"
+    if len(set(groups[unseen])) >= MIN_GROUPS_TO_COMPARE:
+        own, other = bootstrap([measure(scores, unseen), measure(baseline, unseen)], groups[unseen])
+        if gain := interval_of(np.subtract(own[metric], other[metric])):
+            centre, margin = np.mean(gain), INFLATION * np.ptp(gain) / 2
+            comparison = "unclear" if abs(centre) <= margin else "better" if centre > 0 else "worse"
     return {
         "metric": metric,
         "model": model,
@@ -109,10 +102,8 @@ def in_words(report: Report) -> Iterator[str]:
         other = f"the built-in {init} model"
 
     def describe(figure: Report) -> str:
-        interval = (
-            " (95% interval {:.2f} to {:.2f})".format(*i) if (i := figure["interval"]) else ""
-        )
-        return f"{report['metric'].upper()} {figure['value']:.2f}{interval}"
+        text, ends = f"{report['metric'].upper()} {figure['value']:.2f}", figure["interval"]
+        return f"{text} (95% interval {ends[0]:.2f} to {ends[1]:.2f})" if ends else text
 
     yield VERDICTS[report["verdict"]]
     if report["verdict"] == "too few":

@@ -34,7 +34,7 @@ def reproduce(
     from foveal.shards import open_shards
     from foveal.train.settings import Settings
 
-    store = open_shards(shards)
+    store = open_shards(shards)  # A wrong folder is refused before torch is imported.
 
     from foveal.tools.reproduce.command import reproduce
     from foveal.tools.reproduce.experiments import Experiments

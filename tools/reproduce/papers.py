@@ -1,10 +1,11 @@
 """The rows of the two papers' tables, and the figures that they publish."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from foveal.shards.status import Status
 
+NAMES = {"ffven": "FF-VEN", "multicolumn": "Multi-column"}
 FFVEN_METRICS = ("accuracy", "lcc", "srcc", "mae", "rmse", "emd")
 # Each data set's number of labels, and of photos that the FF-VEN paper found.
 SIZES = {"ava": (255_530, 255_073), "photonet": (20_278, 16_663)}
@@ -21,6 +22,15 @@ class Row:
     model: dict[str, Any] | None = None  # Its settings. None for others' work, which we only quote.
     published: dict[str, Published] = field(default_factory=dict)  # By data set.
     part: int | None = None  # Which third of the scale it is measured on.
+
+
+class Table(NamedTuple):
+    """A table whose rows are measured."""
+
+    number: str
+    title: str
+    rows: list[Row]
+    metrics: tuple[str, ...] = FFVEN_METRICS
 
 
 def papers_dataset(status: Status) -> str | None:
@@ -111,3 +121,21 @@ EARLIER_COLUMN_WORK = [
     Row("DCNN", None, _on_ava(0.7325)),
     Row("BDN", None, _on_ava(0.7808)),
 ]
+
+
+def measured_tables(backbone: str) -> dict[str, list[Table]]:
+    """Each paper's tables that need trained models."""
+    columns, accuracies = column_rows(backbone), ("accuracy", "balanced_accuracy")
+    compared, with_training = [columns[-1], *EARLIER_COLUMN_WORK], ("train_accuracy", *accuracies)
+    return {
+        "ffven": [
+            Table("4-5", "Tables 4 and 5: the model", HEADLINE),
+            Table("6", "Table 6: ablations", ABLATIONS),
+            Table("7", "Table 7: by mean score", SLICES),
+            Table("8", "Table 8: the shallow tap", TAPS),
+        ],
+        "multicolumn": [
+            Table("3", "Table 3: architectures", columns, with_training),
+            Table("4", "Table 4: against earlier work", compared, accuracies),
+        ],
+    }

@@ -10,9 +10,9 @@ from foveal.shards.store import Store
 from foveal.tools.reproduce import papers
 from foveal.tools.reproduce.experiments import Experiments
 from foveal.train.data.task import most_voted
-from foveal.train.evaluation import results
 from foveal.train.evaluation.markup import figure, markdown_table
-from foveal.train.evaluation.statistics import estimate, metrics_of
+from foveal.train.evaluation.results import Results
+from foveal.train.evaluation.statistics import estimate
 from foveal.train.metrics import TITLES, Metrics
 from foveal.train.models import get_model
 from foveal.train.settings import Settings
@@ -27,7 +27,7 @@ class Cell:
     """A measured value, its bootstrap interval and spread over seeds, and the paper's value."""
 
     value: float | None = None
-    interval: tuple[float, float] | None = None
+    interval: Sequence[float] | None = None
     seed_sd: float | None = None
     published: float | None = None
 
@@ -40,9 +40,9 @@ class Cell:
 
 @dataclass(frozen=True)
 class ResultTable:
-    """Cells by row and column. `name` is the stem of its CSV file."""
+    """Cells by row and column."""
 
-    name: str
+    number: str
     title: str
     rows: dict[str, dict[str, Cell]]
 
@@ -50,12 +50,12 @@ class ResultTable:
     def columns(self) -> list[str]:
         return list(dict.fromkeys(column for cells in self.rows.values() for column in cells))
 
-    def markdown(self) -> str:
+    def markdown(self, paper: str) -> str:
         rows = [
             [title, *(str(cells.get(column, Cell())) for column in self.columns)]
             for title, cells in self.rows.items()
         ]
-        return f"## {self.title}\n\n" + markdown_table(["", *self.columns], rows)
+        return f"## {paper}, {self.title}\n\n" + markdown_table(["", *self.columns], rows)
 
     def csv_rows(self) -> list[list[object]]:
         rows: list[list[object]] = [[*CSV_HEADER]]
@@ -66,47 +66,40 @@ class ResultTable:
         return rows
 
 
-@dataclass(frozen=True)
-class Results:
-    """Makes tables from the predictions of trained runs."""
-
-    experiments: Experiments
-    dataset: str | None  # The papers' name for it, if it is one of theirs.
-
-    def table(
-        self, name: str, title: str, rows: Sequence[papers.Row], metrics: Sequence[str]
-    ) -> ResultTable:
-        """Measure the rows that have a model, and quote the paper's figures for this data set."""
-        lines: dict[str, dict[str, Cell]] = {}
-        constant: Metrics = {}
-        for row in rows:
-            published = row.published.get(self.dataset or "", {})
-            label, cells = row.title, {}
-            if row.model is None and not published:
-                continue
-            if row.model and (seeds := self.experiments.results(row.model, "test")):
-                if row.part is None:
-                    constant = seeds.constant()
-                elif parts := list(seeds.slices().items()):
-                    label, photos = parts[row.part]
-                    seeds = seeds.take(photos)
-                cells = _measure(seeds)
-                if "train_accuracy" in metrics and (
-                    trained := self.experiments.results(row.model, "train")
-                ):
-                    cells["train_accuracy"] = Cell(metrics_of(trained)["accuracy"])
-            elif row.model:
-                label += " (no weights)"
-            lines[label] = {"Photos": cells.get("n", Cell())} | {
-                COLUMN_TITLES[m]: replace(cells.get(m, Cell()), published=published.get(m))
-                for m in metrics
-            }
-        if constant:
-            lines["Constant answer"] = {COLUMN_TITLES[m]: Cell(constant.get(m)) for m in metrics}
-        return ResultTable(name, title, lines)
+def measure_table(
+    table: papers.Table, experiments: Experiments, dataset: str | None
+) -> ResultTable:
+    """Measure the rows that have a model, and quote the paper's figures for `dataset`."""
+    lines: dict[str, dict[str, Cell]] = {}
+    constant: Metrics = {}
+    for row in table.rows:
+        published = row.published.get(dataset or "", {})
+        label, cells = row.title, {}
+        if row.model and (seeds := experiments.results(row.model, "test")):
+            if row.part is None:
+                constant = seeds.constant()
+            elif parts := list(seeds.slices().items()):
+                label, photos = parts[row.part]
+                seeds = seeds.take(photos)
+            cells = _measure(seeds)
+            if "train_accuracy" in table.metrics and (
+                trained := experiments.results(row.model, "train")
+            ):
+                cells["train_accuracy"] = Cell(trained.metrics()["accuracy"])
+        elif row.model:
+            label += " (no weights)"
+        elif not published:
+            continue
+        lines[label] = {"Photos": cells.get("n", Cell())} | {
+            COLUMN_TITLES[m]: replace(cells.get(m, Cell()), published=published.get(m))
+            for m in table.metrics
+        }
+    if constant:
+        lines["Constant answer"] = {COLUMN_TITLES[m]: Cell(constant.get(m)) for m in table.metrics}
+    return ResultTable(table.number, table.title, lines)
 
 
-def _measure(seeds: results.Results) -> dict[str, Cell]:
+def _measure(seeds: Results) -> dict[str, Cell]:
     """Each metric, averaged over the seeds."""
     cells = {"n": Cell(len(seeds.labels))}
     if len(seeds.labels):
@@ -131,7 +124,7 @@ def parameter_table(outputs: int) -> ResultTable:
         }
     for name, published in papers.PARAMETERS.items():
         rows.setdefault(name, {"Total": Cell(published=published)})
-    return ResultTable("ffven-table-9", "FF-VEN, Table 9: parameters", rows)
+    return ResultTable("9", "Table 9: parameters", rows)
 
 
 def most_voted_table(store: Store, dataset: str | None) -> ResultTable:
@@ -142,5 +135,4 @@ def most_voted_table(store: Store, dataset: str | None) -> ResultTable:
     cells = {
         f"{r:g}": Cell(n, published=p) for r, n, p in zip(ratings, counts, published, strict=True)
     }
-    title = "Multi-column, Table 2: most-voted rating"
-    return ResultTable("multicolumn-table-2", title, {"Photos": cells})
+    return ResultTable("2", "Table 2: most-voted rating", {"Photos": cells})

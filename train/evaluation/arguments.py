@@ -4,15 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate, on_disk
 from foveal.shards.store import Store
 from foveal.train.builtin import NAMES
 from foveal.train.evaluation.prediction_table import TableOptions, read_predictions
 from foveal.train.evaluation.results import Results
-from foveal.train.runs.series import read_series
 
 NOT_CSV_SUFFIXES = (".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *NOT_CSV_SUFFIXES)
@@ -56,37 +54,23 @@ def _split_column(text: str) -> tuple[str, str | None]:
 def results_of(
     methods: Sequence[Method],
     store: Store,
-    splits: Sequence[str],
-    options: TableOptions,
-    device: str = "auto",
-    keep_copies: bool = False,
+    split: Sequence[str],
+    device: str,
+    keep_copies: bool,
+    **table_options: Any,
 ) -> list[Results]:
     """Each method's predictions. Tables are read, and runs checked, before any model runs."""
-    found = {
-        method: read_predictions(method.path, method.column, store, splits, options)
-        for method in methods
-        if method.is_table
-    }
+    tables = [method for method in methods if method.is_table]
+    options = TableOptions(**table_options)
+    found = {m: read_predictions(m.path, m.column, store, split, options) for m in tables}
     if runs := [method for method in methods if method not in found]:
         # Only here, so that tables do not wait for torch.
-        from foveal.train.evaluation.folds_and_seeds import predict_series
+        from foveal.train.evaluation.folds_and_seeds import predict_series, runs_in
         from foveal.train.evaluation.predictions import Predictor
 
         predictor = Predictor(store, device, keep_copies)
-        series = {method: read_series(method.path) for method in runs}
-        for method, one in series.items():
-            if one and one.pending:
-                raise FovealError(
-                    f"{method.path} is unfinished, as {one.pending[0]} is still to be trained. "
-                    "Repeat its train run command to finish it."
-                )
-            if one or len(runs) > 1:
-                for run in one.folders(method.path) if one else [method.path]:
-                    predictor.check(run)
-        for method, one in series.items():
-            found[method] = (
-                predict_series(method.path, one, predictor, splits)
-                if one
-                else predictor.predict(method.path, splits)
-            )
+        if len(folders := [run for method in runs for run in runs_in(method.path)]) > 1:
+            for run in folders:
+                predictor.check(run)
+        found |= {method: predict_series(method.path, predictor, split) for method in runs}
     return [found[method] for method in methods]

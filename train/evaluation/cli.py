@@ -22,10 +22,10 @@ from foveal.train.torchrun import with_torchrun
 
 FORMATS = ("text", "markdown", "latex", "json")
 
-keep_copies_option = click.option(
-    "--keep-copies", is_flag=True, help="Count photos whose copies a run trained on."
-)
-table_options = option_group(
+results_options = option_group(
+    shards_option,
+    split_option,
+    click.option("--keep-copies", is_flag=True, help="Count photos whose copies a run trained on."),
     click.option("--photo-column", help="A table's column of ids, file names or paths."),
     click.option(
         "--root",
@@ -42,6 +42,7 @@ table_options = option_group(
         "--decimal", type=click.Choice(["point", "comma"]), help="A table's decimal mark."
     ),
     click.option("--encoding", help="A table's text encoding.  [default: utf-8]"),
+    device_option,
 )
 
 
@@ -52,24 +53,17 @@ def _is_rank_zero() -> bool:
 
 @click.command()
 @click.argument("run", type=PATH)
-@shards_option
-@split_option
 @click.option("--predictions", type=PATH, help="Write each photo's prediction to this CSV file.")
-@keep_copies_option
 @overwrite_option
 @json_option
-@table_options
-@device_option
+@results_options
 @with_torchrun
 def evaluate(
     run: Path,
     shards: Location,
-    split: tuple[str, ...],
     predictions: Path | None,
-    keep_copies: bool,
     overwrite: bool,
     as_json: bool,
-    device: str,
     **options: Any,
 ) -> None:
     """Evaluate RUN on shards of any rating scale.
@@ -82,25 +76,23 @@ def evaluate(
     from foveal.shards import open_shards
     from foveal.train.evaluation import report, statistics
     from foveal.train.evaluation.arguments import NOT_CSV_SUFFIXES, Method, results_of
-    from foveal.train.evaluation.prediction_table import TableOptions
+    from foveal.train.evaluation.predictions_csv import write_predictions
 
     store, method = open_shards(shards), Method.parse(str(run), may_have_name=False)
     if predictions:
         check_may_write(predictions, overwrite, [method.path, shards])
         if predictions.suffix.lower() in NOT_CSV_SUFFIXES:
             raise FovealError(f"--predictions writes CSV. Give {predictions.with_suffix('.csv')}.")
-    (results,) = results_of([method], store, split, TableOptions(**options), device, keep_copies)
+    (results,) = results_of([method], store, **options)
     if not _is_rank_zero():
         return
     if predictions:
-        report.write_predictions(results, predictions)
+        write_predictions(results, predictions)
     (show_json if as_json else report.show_evaluation)(statistics.evaluate(results))
 
 
 @click.command()
 @click.argument("runs", nargs=-1, required=True, type=click.Path(), metavar="[NAME=]RUN...")
-@shards_option
-@split_option
 @click.option("--format", "form", type=click.Choice(FORMATS), help="[default: text]")
 @json_option
 @click.option(
@@ -108,19 +100,14 @@ def evaluate(
     callback=comma_separated,
     help="The table's columns, such as srcc,emd.  [default: srcc,lcc,mae,accuracy]",
 )
-@keep_copies_option
-@table_options
-@device_option
+@results_options
 @with_torchrun
 def compare(
     runs: tuple[str, ...],
     shards: Location,
-    split: tuple[str, ...],
     form: str | None,
     as_json: bool,
     metrics: tuple[str, ...] | None,
-    keep_copies: bool,
-    device: str,
     **options: Any,
 ) -> None:
     """Compare runs and tables of predictions on the same photos, each against the first.
@@ -131,7 +118,6 @@ def compare(
     from foveal.shards import open_shards
     from foveal.train.evaluation import report, statistics
     from foveal.train.evaluation.arguments import Method, results_of
-    from foveal.train.evaluation.prediction_table import TableOptions
     from foveal.train.metrics import TITLES
 
     if as_json and form not in (None, "json"):
@@ -143,8 +129,7 @@ def compare(
     for method in methods:
         if by_name[method.name] != method:
             raise FovealError(f"Two runs are named {method.name!r}. Give each its own name.")
-    store = open_shards(shards)
-    results = results_of(methods, store, split, TableOptions(**options), device, keep_copies)
+    results = results_of(methods, open_shards(shards), **options)
     if not _is_rank_zero():
         return
     result = statistics.compare([(m.name, one) for m, one in zip(methods, results, strict=True)])

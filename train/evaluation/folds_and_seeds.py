@@ -13,13 +13,25 @@ from foveal.shards.store import Store
 from foveal.train.evaluation.predictions import Predictions, Predictor
 from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task
 from foveal.train.metrics import PhotoResults
-from foveal.train.runs.series import Series
+from foveal.train.runs.series import Series, read_series
 
 
-def predict_series(
-    folder: Path, series: Series, predictor: Predictor, splits: Sequence[str]
-) -> Results:
+def runs_in(folder: Path) -> list[Path]:
+    """The runs of a finished series. Anything else is one run."""
+    if not (series := read_series(folder)):
+        return [folder]
+    if series.pending:
+        raise FovealError(
+            f"{folder} is unfinished, as {series.pending[0]} is still to be trained. "
+            "Repeat its train run command to finish it."
+        )
+    return series.folders(folder)
+
+
+def predict_series(folder: Path, predictor: Predictor, splits: Sequence[str]) -> Results:
     """On its own data, a fold predicts the photos that it held out. Otherwise it is a repeat."""
+    if not (series := read_series(folder)):
+        return predictor.predict(folder, splits)
     runs = series.folders(folder)
     if not (series.folds and predictor.is_own_data(predictor.load(runs[0]))):
         return as_repeats({run.name: predictor.predict(run, splits) for run in runs})

@@ -2,32 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_formats import is_photo
+from foveal.runtime.tables.cells import PHOTO_HEADING
+from foveal.runtime.tables.photo_matching import clean_path, loose_matches, numeric_ids
 from foveal.runtime.tables.table import Table, read_table
 from foveal.runtime.terminal import say, warn
-from foveal.runtime.text import pluralize, summarize_names
+from foveal.runtime.text import pluralize, summarize_names, unescape_formula
 from foveal.shards.labels import Floats, Labels, Rows, Scale
-from foveal.shards.splits import SPLITS
+from foveal.shards.manifest import Manifest
 from foveal.shards.store import Store
-from foveal.train.data.protocols import LEFT_OUT
 from foveal.train.data.run_data import RunData
-from foveal.train.data.task import AVA_SCALE, Task
+from foveal.train.data.task import Task
+from foveal.train.evaluation.predictions_csv import HEADINGS, own_task, with_own_splits
 from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task, rows_in
-from foveal.train.evaluation.table_columns import (
-    EVALUATE_HEADINGS,
-    LOW_HIGH,
-    Values,
-    has_headings,
-    read_values,
-)
-from foveal.train.evaluation.table_photos import UNMATCHED, match_photos, photo_columns
-from foveal.train.metrics import CORRELATIONS, PhotoResults
+from foveal.train.evaluation.score_columns import LOW_HIGH, Values, has_headings, read_values
+from foveal.train.metrics import PhotoResults
 from foveal.train.settings import Settings
 
+UNMATCHED, AMBIGUOUS = -1, -2
 # Bare scores count as on the labels' scale if nearly all lie within its ends, give or take a share
 # of its length, and their mean is within so many standard deviations of the labels' mean.
 NEARLY_ALL, MAX_OVERSHOOT, MAX_BIAS = 0.98, 0.1, 0.5
@@ -51,84 +49,173 @@ def read_predictions(
     """The table's predictions for the photos in `splits`. `column` names its column of scores."""
     data = RunData.of(store, [], Settings())
     table = read_table(path, options.encoding, options.decimal, options.photo_column)
-    keys = photo_columns(table, options.photo_column)
-    photos, names = match_photos(table, keys, data.labels.ids, store.manifest, options.root)
+    keys = _photo_columns(table, options.photo_column)
+    photos, unmatched = _match_photos(table, keys, data.labels.ids, store.manifest, options.root)
     # Other rows, such as one of totals, are named but not read.
-    matched = photos != UNMATCHED
-    unmatched = [names[row] for row in np.flatnonzero(~matched)]
-    table = replace(table, grid=table.grid[matched], origins=table.origins[matched])
-    photos = photos[matched]
+    matched = np.flatnonzero(photos != UNMATCHED)
+    table, photos = _take(table, matched), photos[matched]
     values = read_values(table, keys, column, store.manifest.scale.ratings)
     given = np.flatnonzero(~np.isnan(values.scores + data.labels.scores[photos]))
     if not len(given):
         raise NoPhotos(f"{path} has no prediction for any labelled photo in {store.folder}.")
+    table, photos, values = _take(table, given), photos[given], values.take(given)
 
-    is_own = has_headings(table, EVALUATE_HEADINGS)
-    _check_against_labels(table, values, given, data.labels.scores[photos[given]], is_own)
-    task, mean_target = _task(table, values, given, data, photos, options.same_scale)
+    is_own = has_headings(table, HEADINGS)
+    _check_against_labels(table, values.scores, data.labels.scores[photos], is_own)
+    task, mean_target = _task(table, values, store, data.labels.take(photos), options.same_scale)
     if is_own:
-        data = _with_own_splits(data, table, given, photos)
-    wanted = rows_in(data, splits, task)
+        data = with_own_splits(data, table, photos)
+    labels, wanted = data.labels.take(photos), rows_in(data, splits, task)
+    outcomes = PhotoResults.of(task, labels, values.probabilities, values.scores)
     # Foveal's own file may be of another data set, whose train split its run never saw.
     heading, mark = ("trained on", "1") if is_own else ("split", "train")
     stated = _column(table, heading)
-    runs = _column(table, "run") if is_own else None
+    every_row = Results(
+        model=path.name + (f":{column}" if column else ""),
+        protocol=data.protocol,
+        scale=store.manifest.scale,
+        labels=labels,
+        repeats={"": outcomes if is_own else outcomes.with_correlations()},
+        output_names=values.output_names,
+        task=task,
+        mean_target=mean_target,
+        trained_on=np.array(stated) == mark if stated else None,
+        unmatched=unmatched,
+    )
 
-    def results_of(rows: Rows) -> Results:
+    runs, repeats = (_column(table, "run") if is_own else []) or [""] * len(photos), {}
+    for run in dict.fromkeys(runs):
+        rows = np.flatnonzero(np.array(runs) == run)
         row_of = _row_of_each_photo(table, rows, photos, values, data.labels)[wanted]
         if not len(found := row_of[row_of != UNMATCHED]):
             raise NoPhotos(
                 f"{path} has no prediction for any photo in the split {', '.join(splits)}. "
                 "Choose another --split, such as all."
             )
-        labels = data.labels.take(photos[found])
-        outcomes = PhotoResults.of(task, labels, values.probabilities[found], values.scores[found])
-        if not is_own:
-            outcomes = replace(outcomes, names=outcomes.names + CORRELATIONS)
-        return Results(
-            model=path.name + (f":{column}" if column else ""),
-            protocol=data.protocol,
-            scale=store.manifest.scale,
-            labels=labels,
-            repeats={"": outcomes},
-            output_names=_output_names(values.bins),
-            task=task,
-            mean_target=mean_target,
-            trained_on=None if stated is None else stated[found] == mark,
-            missing=data.labels.take(wanted[row_of == UNMATCHED]).ids,
-            unmatched=unmatched,
-        )
-
-    parts = {"": given}
-    if runs is not None:
-        parts = {run: given[runs[given] == run] for run in dict.fromkeys(runs[given].tolist())}
-    results = as_repeats({run: results_of(rows) for run, rows in parts.items()})
-    _report_gaps(path, results, splits)
+        missing = data.labels.take(wanted[row_of == UNMATCHED]).ids
+        repeats[run] = replace(every_row.take(found), missing=missing)
+    _report_gaps(path, results := as_repeats(repeats), splits)
     return results
 
 
-def _check_against_labels(
-    table: Table, values: Values, rows: Rows, labels: Floats, is_own: bool
-) -> None:
-    """Warn of signs that this is the wrong column, or the wrong store."""
-    if np.allclose(values.scores[rows], labels, atol=LABEL_TOLERANCE):
-        warn(f"The scores in {table} equal the labels. For another column, give {table}:COLUMN.")
-    if is_own:
-        actual = table.numbers([table.named("actual", "")])[rows, 0]
-        if not np.allclose(actual, labels, atol=LABEL_TOLERANCE):
-            warn(
-                f"{table} was written for other labels than the store's, which are used. "
-                "Check that --shards has the same photos, and not only the same names."
-            )
+def _take(table: Table, rows: Rows) -> Table:
+    return replace(table, grid=table.grid[rows], origins=table.origins[rows])
 
 
-def _column(table: Table, heading: str) -> np.typing.NDArray[np.str_] | None:
+def _column(table: Table, heading: str) -> list[str]:
+    """The column's cells in lower case, or none if the table lacks it."""
     columns = table.matching(heading)
-    return np.char.lower(table.column(columns[0])) if columns else None
+    return list(map(str.lower, table.column(columns[0]))) if columns else []
 
 
-def _output_names(bins: tuple[float, ...]) -> list[str]:
-    return ["low", "high"] if bins == LOW_HIGH else [f"{rating:g}" for rating in bins]
+def _photo_columns(table: Table, name: str | None) -> list[int]:
+    """The column that `name` gives, or else every one that may name photos."""
+    if name:
+        return [table.named(name, "--photo-column")]
+    files = [n for n in range(len(table.header)) if any(map(is_photo, table.sample(n)))]
+    return list(dict.fromkeys([*table.matching(f"{PHOTO_HEADING}|id|name|key"), *files])) or [0]
+
+
+def _match_photos(
+    table: Table, columns: list[int], ids: Sequence[str], manifest: Manifest, root: str | None
+) -> tuple[Rows, list[str]]:
+    """Each row's index in `ids` or else UNMATCHED, and the names in the rows that are unmatched."""
+    root = root or (manifest.label_source.root_name if manifest.label_source else "")
+    read = list if manifest.dataset == "folder" else numeric_ids
+    found = {n: _find(read(table.column(n)), ids, root) for n in columns}
+    for a, b in combinations(columns, 2):
+        if ((found[a] != found[b]) & (found[a] >= 0) & (found[b] >= 0)).any():
+            table.only([a, b], "--photo-column")  # This stops, and asks for a choice.
+    photos = np.max(list(found.values()), axis=0)
+    for column in columns:
+        advice = "fits several photos. Write each photo's id, or its whole path."
+        table.refuse((found[column] == AMBIGUOUS) & (photos < 0), [column], advice)
+    best = max(columns, key=lambda column: (found[column] >= 0).sum())
+    if not (photos >= 0).any():
+        raise FovealError(
+            f"No photo in {table} is in the store: it has {summarize_names(table.sample(best)[:3])}"
+            f", and the store has {summarize_names(ids[:3])}. Check --shards and --photo-column. "
+            "If a folder in the table's paths is the one that the store was built from, name it "
+            "with --root."
+        )
+    names = table.column(best)
+    return photos, [names[row] or table.place(row) for row in np.flatnonzero(photos == UNMATCHED)]
+
+
+def _find(cells: list[str], ids: Sequence[str], root_name: str) -> Rows:
+    rows = {photo: row for row, photo in enumerate(ids)}
+    names = [cell if cell in rows else clean_path(unescape_formula(cell)) for cell in cells]
+    for name, fits in loose_matches(set(names).difference(rows), ids, root_name).items():
+        rows[name] = rows[min(fits)] if len(fits) == 1 else AMBIGUOUS
+    return np.array([rows.get(name, UNMATCHED) for name in names], np.intp)
+
+
+def _row_of_each_photo(
+    table: Table, rows: Rows, photos: Rows, values: Values, labels: Labels
+) -> Rows:
+    """For each of the store's photos, its row among `rows` or else UNMATCHED."""
+    row_of = np.full(len(labels), UNMATCHED)
+    named, firsts = np.unique(photos[rows], return_index=True)
+    row_of[named] = rows[firsts]
+    numbers = np.column_stack([values.scores, values.probabilities])
+    if len(conflicts := rows[(numbers[rows] != numbers[row_of[photos[rows]]]).any(axis=1)]):
+        photo = photos[conflicts[0]]
+        raise FovealError(
+            f"{table.place(conflicts[0])} gives the photo {labels.ids[photo]} another prediction "
+            f"than {table.place(row_of[photo], private=True)} does. Keep one of the rows."
+        )
+    return row_of
+
+
+def _check_against_labels(table: Table, scores: Floats, labels: Floats, is_own: bool) -> None:
+    """Warn of signs that this is the wrong column, or the wrong store."""
+    if np.allclose(scores, labels, atol=LABEL_TOLERANCE):
+        warn(f"The scores in {table} equal the labels. For another column, give {table}:COLUMN.")
+    actual = table.numbers([table.named("actual", "")])[:, 0] if is_own else labels
+    if not np.allclose(actual, labels, atol=LABEL_TOLERANCE):
+        warn(
+            f"{table} was written for other labels than the store's, which are used. "
+            "Check that --shards has the same photos, and not only the same names."
+        )
+
+
+def _task(
+    table: Table, values: Values, store: Store, labels: Labels, same_scale: bool | None
+) -> tuple[Task | None, list[float]]:
+    """The task that the predictions answer, or None if they are on another scale."""
+    scale, scores, bins = store.manifest.scale, values.scores, values.bins
+    # On a scale from 0 to 1, those two bins are the ratings themselves.
+    is_classifier = bins == LOW_HIGH and scale.ratings != LOW_HIGH
+    task, mean_target = default_task(store, is_classifier=is_classifier)
+    own = own_task(table, task, labels, scores) if has_headings(table, HEADINGS) else None
+    if same_scale and len(bins) not in (0, task.outputs):
+        raise FovealError(
+            f"{table} has a distribution over {len(bins)} ratings, and the store's {scale} have "
+            f"{task.outputs}. Leave out --same-scale."
+        )
+    if same_scale is None:
+        if is_classifier:  # Only Foveal's own file says which photos it counts as high.
+            same_scale = own is not None
+        elif bins:
+            same_scale = values.output_names == task.output_names
+        else:
+            same_scale = _looks_on_scale(table, scores, labels, scale)
+    return (own or task) if same_scale else None, mean_target
+
+
+def _looks_on_scale(table: Table, scores: Floats, labels: Labels, scale: Scale) -> bool:
+    low, high = scale.ratings[0], scale.ratings[-1]
+    margin, bias = MAX_OVERSHOOT * (high - low), abs(scores.mean() - labels.scores.mean())
+    inside = ((low - margin <= scores) & (scores <= high + margin)).mean()
+    fits = bool(inside >= NEARLY_ALL and bias <= MAX_BIAS * labels.scores.std())
+    taken, other = (
+        ("the scale of", "--other-scale") if fits else ("another scale than", "--same-scale")
+    )
+    say(
+        f"{table} has scores from {scores.min():.3g} to {scores.max():.3g}, which are taken to be "
+        f"on {taken} the store's {scale}. If that is wrong, add {other}."
+    )
+    return fits
 
 
 def _report_gaps(path: Path, results: Results, splits: Sequence[str]) -> None:
@@ -148,91 +235,3 @@ def _report_gaps(path: Path, results: Results, splits: Sequence[str]) -> None:
                 f"{path} says that its method trained on {pluralize(count_seen, 'held-out photo')}"
                 ", which inflates the results."
             )
-
-
-def _row_of_each_photo(
-    table: Table, rows: Rows, photos: Rows, values: Values, labels: Labels
-) -> Rows:
-    """For each of the store's photos, its row among `rows` or else UNMATCHED."""
-    row_of = np.full(len(labels), UNMATCHED)
-    named, firsts = np.unique(photos[rows], return_index=True)
-    row_of[named] = rows[firsts]
-    numbers = np.column_stack([values.scores, values.probabilities])
-    for row in rows[(numbers[rows] != numbers[row_of[photos[rows]]]).any(axis=1)]:
-        earlier = table.place(row_of[photos[row]], private=True).rpartition(", ")[2]
-        raise FovealError(
-            f"{table.place(row)} gives the photo {labels.ids[photos[row]]} another prediction "
-            f"than {earlier} does. Keep one of the rows."
-        )
-    return row_of
-
-
-def _with_own_splits(data: RunData, table: Table, rows: Rows, photos: Rows) -> RunData:
-    """Take the splits from a file of `train evaluate`, whose run may have had a protocol."""
-    stated, stored = np.array(table.column(table.named("split", "")))[rows], data.labels.splits
-    is_known = np.isin(stated, (*SPLITS, LEFT_OUT)).all()
-    if not is_known or (stated == np.array(stored)[photos[rows]]).all():
-        return data
-    splits = dict(zip(photos[rows].tolist(), stated.tolist(), strict=True))
-    labelled = len(data.rows(SPLITS))
-    say(
-        f"{table} has splits of its own, which are used. It has predictions for "
-        f"{len(splits):,} of the store's {pluralize(labelled, 'labelled photo')}."
-    )
-    labels = replace(data.labels, splits=[splits.get(n, LEFT_OUT) for n in range(len(stored))])
-    return replace(data, labels=labels, protocol="the table's own")
-
-
-def _task(
-    table: Table, values: Values, rows: Rows, data: RunData, photos: Rows, same_scale: bool | None
-) -> tuple[Task | None, list[float]]:
-    """The task that the predictions answer, or None if they are on another scale."""
-    scale, labels = data.store.manifest.scale, data.labels.take(photos[rows])
-    scores, bins = values.scores[rows], values.bins
-    is_classifier = bins == LOW_HIGH != scale.ratings
-    task, mean_target = default_task(data.store, is_classifier=is_classifier)
-    own = _own_task(table, rows, task, labels, scores)
-    if same_scale and len(bins) not in (0, task.outputs):
-        raise FovealError(
-            f"{table} has a distribution over {len(bins)} ratings, and the store's {scale} have "
-            f"{task.outputs}. Leave out --same-scale."
-        )
-    if same_scale is None:
-        if is_classifier:  # Only Foveal's own file says which photos it counts as high.
-            same_scale = own is not None
-        elif bins:
-            same_scale = _output_names(bins) == task.output_names
-        else:
-            same_scale = _looks_on_scale(table, scores, labels, scale)
-    return (own or task) if same_scale else None, mean_target
-
-
-def _own_task(table: Table, rows: Rows, task: Task, labels: Labels, scores: Floats) -> Task | None:
-    """`task` with the label rule that made a file of `train evaluate`, if this is one."""
-    if not has_headings(table, EVALUATE_HEADINGS):
-        return None
-    actual, predicted = table.numbers(table.listed("actual_high,predicted_high", ""))[rows].T
-    lows = [*labels.scores[actual == 0], *(() if task.is_classifier else scores[predicted == 0])]
-    tasks = [task, replace(task, threshold=float(max(lows, default=task.scale.ratings[0])))]
-    if task.is_classifier and task.scale == AVA_SCALE:
-        tasks.insert(0, replace(task, label_rule="mode"))
-    for one in tasks:
-        is_high = np.where(one.usable(labels), one.is_high(labels), np.nan)
-        if (is_high == actual).all() and (one.predicts_high(scores) == predicted).all():
-            return one
-    return None
-
-
-def _looks_on_scale(table: Table, scores: Floats, labels: Labels, scale: Scale) -> bool:
-    low, high = scale.ratings[0], scale.ratings[-1]
-    margin, bias = MAX_OVERSHOOT * (high - low), abs(scores.mean() - labels.scores.mean())
-    inside = ((low - margin <= scores) & (scores <= high + margin)).mean()
-    fits = bool(inside >= NEARLY_ALL and bias <= MAX_BIAS * labels.scores.std())
-    taken, other = (
-        ("the scale of", "--other-scale") if fits else ("another scale than", "--same-scale")
-    )
-    say(
-        f"{table} has scores from {scores.min():.3g} to {scores.max():.3g}, which are taken to be "
-        f"on {taken} the store's {scale}. If that is wrong, add {other}."
-    )
-    return fits

@@ -43,10 +43,6 @@ class Predictions(Results):
     card: Card
 
     @property
-    def outcomes(self) -> PhotoResults:
-        return next(iter(self.repeats.values()))
-
-    @property
     def probabilities(self) -> Floats:
         return self.outcomes.probabilities
 

@@ -1,15 +1,11 @@
-"""Prints evaluations and comparisons as tables, and writes predictions as CSV."""
+"""Prints evaluations and comparisons as tables."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
 
-from foveal.runtime.files import write_csv
 from foveal.runtime.terminal import show, show_table
 from foveal.runtime.text import pluralize
 from foveal.train.evaluation import markup
 from foveal.train.evaluation.markup import figure, number, span
-from foveal.train.evaluation.results import Results
 from foveal.train.evaluation.statistics import TOO_FEW, WITHIN_NOISE, Report
 from foveal.train.metrics import TITLES
 
@@ -87,7 +83,7 @@ def _gain(row: Report | None) -> str:
         return "-"
     interval = row["interval"] and [-edge for edge in reversed(row["interval"])]
     is_real = row["verdict"] not in (TOO_FEW, WITHIN_NOISE)
-    return figure(-row["difference"], None, interval) + REAL_MARK * is_real
+    return figure(-row["difference"], None, interval) + (REAL_MARK if is_real else "")
 
 
 def _notes(result: Report) -> Iterator[str]:
@@ -95,11 +91,11 @@ def _notes(result: Report) -> Iterator[str]:
     yield f"On the same {pluralize(result['n'], 'photo')}, with 95% intervals over photos."
     verdicts = {row["verdict"] for pair in result["pairs"] for row in pair["metrics"].values()}
     if verdicts == {TOO_FEW}:
-        yield f"There are {TOO_FEW} whether a difference is real."
+        yield "There are too few photos to say whether a difference is real."
     elif verdicts:
         yield (
             f"A difference marked{REAL_MARK} has an interval that leaves out zero, and the others "
-            f"are {WITHIN_NOISE}. That ignores variation between seeds."
+            "are within noise. That ignores variation between seeds."
         )
     if any(run["repeats"] for run in runs):
         yield "A value with ± is the mean of several runs, with their standard deviation."
@@ -112,25 +108,3 @@ def _notes(result: Report) -> Iterator[str]:
             yield f"{run['name']} has no prediction for {pluralize(len(run['missing']), 'photo')}."
     if len(rules := {run["high"] for run in runs if run["high"]}) > 1:
         yield f"The methods differ in what is high: {', or '.join(sorted(rules))}."
-
-
-def write_predictions(results: Results, path: Path) -> None:
-    """Write each photo's label, prediction and probabilities to a CSV file, for each repeat."""
-    labels, rows = results.labels, list[Sequence[object]]()
-    for run, outcomes in results.repeats.items():
-        columns: dict[str, list[Any]] = {
-            "id": labels.ids,
-            "split": labels.splits,
-            "actual": outcomes.actual.round(6).tolist(),
-            "predicted": outcomes.predicted.round(6).tolist(),
-        }
-        for name, flags in ("actual", outcomes.is_high), ("predicted", outcomes.predicted_high):
-            columns[f"{name}_high"] = [int(flag) if results.task else None for flag in flags]
-        for name, shares in zip(results.output_names, outcomes.probabilities.T, strict=True):
-            columns[f"p_{name}"] = shares.round(6).tolist()
-        if results.trained_on is not None:
-            columns["trained_on"] = results.trained_on.astype(int).tolist()
-        if len(results.repeats) > 1:
-            columns["run"] = [run] * len(labels)
-        rows += zip(*columns.values(), strict=True)
-    write_csv(path, [list(columns), *rows])

@@ -17,8 +17,10 @@ from foveal.train.data.run_data import RunData
 from foveal.train.data.task import Mask, Task
 from foveal.train.metrics import (
     TITLES,
+    Figures,
     Metrics,
     PhotoResults,
+    as_metrics,
     constant_baseline,
 )
 from foveal.train.settings import Settings
@@ -53,12 +55,22 @@ class Results:
     def same_scale(self) -> bool:
         return self.task is not None
 
-    def measure(self, weights: Floats) -> Floats:
+    @property
+    def outcomes(self) -> PhotoResults:
+        """The predictions of a method that has only one repeat."""
+        (only,) = self.repeats.values()
+        return only
+
+    def metrics(self) -> Metrics:
+        return as_metrics(self.measure(np.ones((len(self.labels), 1))))
+
+    def measure(self, weights: Floats) -> Figures:
         """As `PhotoResults.measure`, averaged over the repeats.
 
         A metric that one of them lacks is NaN, since skipping a collapsed seed would flatter.
         """
-        return np.mean([repeat.measure(weights) for repeat in self.repeats.values()], axis=0)
+        each = [repeat.measure(weights) for repeat in self.repeats.values()]
+        return {name: np.mean([figures[name] for figures in each], axis=0) for name in TITLES}
 
     def constant(self) -> Metrics:
         """The metrics of always predicting the training set's mean."""
@@ -107,11 +119,7 @@ def as_repeats(named: dict[str, Results]) -> Results:
     known = [part.trained_on for part in parts if part.trained_on is not None]
     return replace(
         parts[0],
-        repeats={
-            name: repeat
-            for name, part in zip(named, parts, strict=True)
-            for repeat in part.repeats.values()
-        },
+        repeats={name: part.outcomes for name, part in zip(named, parts, strict=True)},
         trained_on=reduce(np.logical_or, known) if known else None,
         leaks=list(dict.fromkeys(leak for part in parts for leak in part.leaks)),
         missing=list(dict.fromkeys(photo for part in parts for photo in part.missing)),

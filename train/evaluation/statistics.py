@@ -9,20 +9,11 @@ import numpy as np
 
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize, summarize_names
-from foveal.shards.labels import Floats
+from foveal.train.evaluation.bootstrap import MIN_GROUPS_TO_COMPARE, Draws, bootstrap, interval_of
 from foveal.train.evaluation.results import Results, on_shared_photos
-from foveal.train.metrics import (
-    ACCURACIES,
-    CORRELATIONS,
-    HIGHER_IS_BETTER,
-    TITLES,
-    Metrics,
-    as_metrics,
-    intervals_of,
-    resamples,
-)
+from foveal.train.metrics import ACCURACIES, HIGHER_IS_BETTER, TITLES
 
-MIN_GROUPS_TO_COMPARE = 20
+# Verdicts that `--json` prints. Programs read them, so they are never reworded.
 TOO_FEW, WITHIN_NOISE = "too few photos to say", "within noise"
 
 Report = dict[str, Any]
@@ -34,7 +25,7 @@ def evaluate(results: Results) -> Report:
         **estimate(results),
         "constant": results.constant(),
         "slices": {
-            name: {"n": len(rows), **metrics_of(results.take(rows))}
+            name: {"n": len(rows), **results.take(rows).metrics()}
             for name, rows in results.slices().items()
             if len(rows)
         },
@@ -42,32 +33,23 @@ def evaluate(results: Results) -> Report:
     }
 
 
-def metrics_of(results: Results) -> Metrics:
-    """Each metric, as its mean over the repeats."""
-    return as_metrics(results.measure(np.ones((len(results.labels), 1)))[:, 0])
-
-
-def estimate(results: Results, draws: Floats | None = None) -> Report:
+def estimate(results: Results, draws: Draws | None = None) -> Report:
     """The metrics, their intervals over photos, and their standard deviations between repeats."""
-    repeats = {name: repeat.metrics() for name, repeat in results.repeats.items()}
-    values = np.array([list(one.values()) for one in repeats.values()], float)
-    sd = values.std(axis=0, ddof=1) if len(repeats) > 1 else values[0] * np.nan
+    if draws is None:
+        (draws,) = bootstrap([results.measure], results.labels.split_keys)
+    metrics, repeats, sd = results.metrics(), {}, dict.fromkeys(TITLES)
+    if len(results.repeats) > 1:
+        repeats = {name: repeat.metrics() for name, repeat in results.repeats.items()}
+        for name in (name for name in TITLES if metrics[name] is not None):
+            sd[name] = np.array([repeat[name] for repeat in repeats.values()]).std(ddof=1).item()
+    intervals = {name: interval_of(draws[name]) for name in TITLES}
     return {
         "n": len(results.labels),
-        **metrics_of(results),
-        "intervals": intervals_of(_draws([results])[0] if draws is None else draws),
-        "sd": as_metrics(sd),
-        "repeats": repeats if len(repeats) > 1 else {},
+        **metrics,
+        "intervals": intervals,
+        "sd": sd,
+        "repeats": repeats,
     }
-
-
-def _draws(several: Sequence[Results]) -> Floats:
-    """(methods, metrics, resamples) values, with every method measured on the same resamples."""
-    parts = [
-        np.stack([results.measure(weights) for results in several])
-        for weights in resamples(several[0].labels.split_keys)
-    ]
-    return np.concatenate([np.zeros((len(several), len(TITLES), 0)), *parts], axis=2)
 
 
 def _description(results: Results) -> Report:
@@ -88,8 +70,13 @@ def compare(named: Sequence[tuple[str, Results]]) -> Report:
     """Each method on the photos that all of them have, and first minus second for each pair."""
     several = on_shared_photos([results for _, results in named])
     if not all(results.same_scale for results in several):
-        several = list(map(_with_correlations, several))
-    labels, draws = several[0].labels, _draws(several)
+        # Otherwise a classifier would share no metric with the others.
+        several = [
+            replace(one, repeats={k: v.with_correlations() for k, v in one.repeats.items()})
+            for one in several
+        ]
+    labels = several[0].labels
+    draws = bootstrap([results.measure for results in several], labels.split_keys)
     shared, runs = set(labels.ids), []
     for (name, whole), results, own_draws in zip(named, several, draws, strict=True):
         if left_out := [photo for photo in whole.labels.ids if photo not in shared]:
@@ -103,10 +90,20 @@ def compare(named: Sequence[tuple[str, Results]]) -> Report:
     pairs, unlike = [], []
     has_enough = len(set(labels.split_keys)) >= MIN_GROUPS_TO_COMPARE
     for a, b in combinations(range(len(runs)), 2):
-        metrics = _differences(runs[a], runs[b], draws[a] - draws[b], has_enough)
+        names = [name for name in TITLES if None not in (runs[a][name], runs[b][name])]
         if _define_high_differently(several[a], several[b]):
-            metrics = {name: row for name, row in metrics.items() if name not in ACCURACIES}
+            names = [name for name in names if name not in ACCURACIES]
             unlike.append(f"{runs[a]['name']} and {runs[b]['name']}")
+        metrics = {}
+        for name in names:
+            interval = interval_of(np.subtract(draws[a][name], draws[b][name]))
+            metrics[name] = {
+                "first": runs[a][name],
+                "second": runs[b][name],
+                "difference": runs[a][name] - runs[b][name],
+                "interval": interval,
+                "verdict": _verdict(name, interval) if interval and has_enough else TOO_FEW,
+            }
         pairs.append({"first": runs[a]["name"], "second": runs[b]["name"], "metrics": metrics})
     if unlike:
         warn(f"{unlike[0]} define high and low differently, so their accuracies are not compared.")
@@ -119,36 +116,13 @@ def compare(named: Sequence[tuple[str, Results]]) -> Report:
     }
 
 
-def _with_correlations(results: Results) -> Results:
-    """Rank a classifier by its probability of high, or it would share no metric with the others."""
-    repeats = {k: replace(v, names=v.names + CORRELATIONS) for k, v in results.repeats.items()}
-    return replace(results, repeats=repeats)
-
-
 def _define_high_differently(first: Results, second: Results) -> bool:
     if not (first.task and second.task):
         return False
     return bool((first.task.is_high(first.labels) != second.task.is_high(second.labels)).any())
 
 
-def _differences(first: Report, second: Report, draws: Floats, has_enough: bool) -> Report:
-    intervals = intervals_of(draws)
-    return {
-        name: {
-            "first": first[name],
-            "second": second[name],
-            "difference": first[name] - second[name],
-            "interval": intervals[name],
-            "verdict": _verdict(name, intervals[name] if has_enough else None),
-        }
-        for name in TITLES
-        if first[name] is not None and second[name] is not None
-    }
-
-
-def _verdict(metric: str, interval: tuple[float, float] | None) -> str:
-    if interval is None:
-        return TOO_FEW
+def _verdict(metric: str, interval: list[float]) -> str:
     low, high = interval
     if low <= 0 <= high:
         return WITHIN_NOISE

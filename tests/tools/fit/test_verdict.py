@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from foveal.shards.labels import Labels, Scale
-from foveal.tools.fit.verdict import auc, in_words, judge
+from foveal.tools.fit.verdict import in_words, judge
 from foveal.train.data.task import Task
 from foveal.train.models.ridge.regression import fit_ridge
 
@@ -14,11 +14,6 @@ def judged(actual, scores, baseline=None, seen=0, groups=()):
     task = Task(Scale("binary" if is_binary else "score", (0, 1)), is_binary, "mean", 0.5)
     baseline = scores if baseline is None else baseline
     return {"init": "builtin"} | judge(labels, task, scores, baseline, np.arange(count) < seen)
-
-
-def test_auc_counts_pairs_and_halves_ties():
-    assert auc(np.array([0, 0, 1, 1]), np.array([1, 3, 3, 4])) == 3.5 / 4
-    assert auc(np.ones(3), np.arange(3)) is None
 
 
 @pytest.mark.parametrize("levels", [2, 5])

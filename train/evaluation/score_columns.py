@@ -1,6 +1,6 @@
 """Finds the scores, and any distribution of ratings, among the columns of a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -12,10 +12,10 @@ from foveal.runtime.tables.formats import SAMPLE_ROWS
 from foveal.runtime.tables.table import Table
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import summarize_names
-from foveal.shards.labels import Floats
+from foveal.shards.labels import Floats, Rows
+from foveal.train.evaluation.predictions_csv import HEADINGS
 
-EVALUATE_HEADINGS = {"id", "split", "actual", "predicted", "actual high", "predicted high"}
-SCORE_HEADINGS = {"path", "score", "spread", "percentile"}
+SCORE_HEADINGS = "path", "score", "spread", "percentile"
 # Headings of numbers that tables often hold beside their predictions.
 BYSTANDERS = (
     r"(actual|true|real|human|gt|ground truth|target|label)( (score|mos|mean|rating|label))?|y true"
@@ -35,9 +35,16 @@ class Values:
     bins: tuple[float, ...]
     probabilities: Floats
 
+    @property
+    def output_names(self) -> list[str]:
+        return ["low", "high"] if self.bins == LOW_HIGH else [f"{rating:g}" for rating in self.bins]
 
-def has_headings(table: Table, headings: set[str]) -> bool:
-    return headings.issubset(map(plain, table.header))
+    def take(self, rows: Rows) -> "Values":
+        return Values(self.scores[rows], self.bins, self.probabilities[rows])
+
+
+def has_headings(table: Table, headings: Iterable[str]) -> bool:
+    return set(headings).issubset(map(plain, table.header))
 
 
 def read_values(
@@ -81,8 +88,10 @@ def read_values(
 
 def _score_column(table: Table, numeric: list[int], name: str | None) -> int | None:
     option = f"{table}:COLUMN"
-    for headings, own in (EVALUATE_HEADINGS, "predicted"), (SCORE_HEADINGS, "score"):
-        name = name or (own if has_headings(table, headings) else None)
+    if not name and has_headings(table, HEADINGS):
+        name = "predicted"
+    elif not name and has_headings(table, SCORE_HEADINGS):
+        name = "score"
     if name:
         return table.named(name, option)
     passed_over = table.matching(BYSTANDERS)
