@@ -1,4 +1,7 @@
-"""Turns delimited text, JSON, Parquet and Excel files into numbered rows of text."""
+"""Reads delimited text, JSON, Parquet and Excel files as numbered rows, a few at a time.
+
+`read_rows` is for a table that will be held in memory, so it limits the file's size.
+"""
 
 import csv
 import io
@@ -6,9 +9,9 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO, TextIO
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.photo_formats import is_photo
@@ -19,21 +22,31 @@ MAX_BYTES = 512 * 2**20
 MAX_CELLS = 60_000_000
 SAMPLE_ROWS = 50
 SEPARATORS = "\t;,|"  # In order of preference: a comma may be a decimal mark.
+WORKBOOKS, OTHER_SPREADSHEETS = (".xlsx", ".xlsm"), (".xls", ".xlsb", ".ods", ".numbers")
+CHUNK = 2**16  # Characters.
+PARQUET_BATCH_ROWS = 8192
+BETWEEN_OBJECTS = re.compile(r"[][,\s]*")
 
 NumberedRows = Iterator[tuple[int, list[str]]]
+NumberedObjects = Iterator[tuple[int, dict[str, Any]]]
 
 
 def read_rows(path: Location, encoding: str | None) -> tuple[NumberedRows, str | None]:
-    """The rows, and the separator if the file is delimited text."""
+    """The rows as text, and the separator if the file is delimited text."""
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+    if suffix in OTHER_SPREADSHEETS:
         raise FovealError(f"Foveal does not read {suffix} files. Save {path} as 'CSV UTF-8'.")
-    if suffix in (".xlsx", ".xlsm", ".parquet"):
-        return _parquet_rows(path) if suffix == ".parquet" else _excel_rows(path), None
-    text = read_text(path, encoding)
+    if suffix in WORKBOOKS:
+        return _excel_rows(path), None
+    if suffix == ".parquet":
+        rows = parquet_rows(path, _load(path), is_limited=True)
+        _, header = next(rows)
+        return _as_rows((n, dict(zip(header, row, strict=True))) for n, row in rows), None
+    text = io.StringIO(read_text(path, encoding))
     if suffix in (".json", ".jsonl", ".ndjson"):
-        return _json_rows(path, text), None
-    return _text_rows(path, text, separator := _find_separator(text)), separator
+        return _as_rows(json_objects(path, text)), None
+    separator = find_separator(text)
+    return text_rows(path, text, separator), separator
 
 
 def read_text(path: Location, encoding: str | None) -> str:
@@ -46,19 +59,23 @@ def read_text(path: Location, encoding: str | None) -> str:
         raise FovealError(f"{problem} {advice}") from None
 
 
-def _find_separator(text: str) -> str:
+def find_separator(text: TextIO) -> str:
     """The separator on the longest run of lines, so that a title does not count; else a space."""
-    unquoted = re.sub(r'"[^"]*"', "x", text[: 2**16]).split("\n")
+    unquoted = re.split(r"[\r\n]", re.sub(r'"[^"]*"', "x", text.read(CHUNK)))
+    text.seek(0)
     lines = list(filter(str.strip, unquoted))[:SAMPLE_ROWS]
     marks = {s: "".join("x" if s in line else " " for line in lines) for s in SEPARATORS}
     runs = {s: max(map(len, marks[s].split()), default=0) for s in SEPARATORS}
     return next((s for s in runs if runs[s] == max(runs.values()) >= min(2, len(lines))), " ")
 
 
-def _text_rows(path: Location, text: str, separator: str) -> NumberedRows:
-    """Read with `csv`, since pyarrow has no line numbers and lets an open quote pass."""
-    lines = map(str.strip, io.StringIO(text)) if separator == " " else io.StringIO(text)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+def text_rows(path: Location, text: TextIO, separator: str, padded: bool = True) -> NumberedRows:
+    """Read with `csv`, since pyarrow has no line numbers and lets an open quote pass.
+
+    If `padded`, the spaces before a cell are dropped.
+    """
+    lines = map(str.strip, text) if separator == " " else text
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
     line = 1
     try:
         for row in reader:
@@ -75,41 +92,61 @@ def _text_rows(path: Location, text: str, separator: str) -> NumberedRows:
         raise FovealError(f"{path}, line {line}: {problem}") from None
 
 
-def _json_rows(path: Location, text: str) -> NumberedRows:
-    """From a list of objects, or from one object on each line."""
-    is_list = text.lstrip().startswith("[")
-    items = {}
-    for line, part in enumerate([text] if is_list else text.split("\n"), 1):
+def json_objects(path: Location, text: TextIO) -> NumberedObjects:
+    """The objects of a list, each with its place, or else one on each line, with that line."""
+    decode, buffer, end = json.JSONDecoder().raw_decode, "", 0
+    line, count, open_lists = 1, 0, 0
+    while True:
+        gap = BETWEEN_OBJECTS.match(buffer, end)[0]  # type: ignore[index]  # It always matches.
+        line += gap.count("\n")
+        open_lists += gap.count("[") - gap.count("]")
+        start = end + len(gap)
         try:
-            items[line] = json.loads(part.strip() or "{}")
-        except (ValueError, RecursionError) as error:
-            place = f"{path}, line {line - 1 + getattr(error, 'lineno', 1)}"
-            raise FovealError(f"{place}: write a JSON list, or one object per line.") from None
-    return _object_rows(path, dict(enumerate(items[1], 1)) if is_list else items)
+            item, end = decode(buffer, start)
+        except (ValueError, RecursionError):
+            if more := text.read(max(CHUNK, len(buffer) - start)):
+                buffer, end = buffer[start:] + more, 0
+                continue
+            if start == len(buffer) and not open_lists:
+                return
+            item = None
+        if not isinstance(item, dict):
+            advice = "Write a JSON list of objects, or one object per line."
+            raise FovealError(f"{path}, line {line}: this is cut short or misshapen. {advice}")
+        count += 1
+        yield count if open_lists else line, item
+        line += buffer.count("\n", start, end)
 
 
-def _parquet_rows(path: Location) -> NumberedRows:
+def parquet_rows(
+    path: Location, file: BinaryIO, *, is_limited: bool = False
+) -> Iterator[tuple[int, Sequence[Any]]]:
+    """The header, then each row's values. A struct's fields are columns of their own."""
     import pyarrow.parquet  # Slow to import, and most tables are text.
 
     try:
-        file = pyarrow.parquet.ParquetFile(_load(path))
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        size = sum(group.total_byte_size for group in groups)
-        check_size(path, size, file.metadata.num_rows * file.metadata.num_columns)
-        return _object_rows(path, dict(enumerate(file.read().flatten().to_pylist(), 1)))
+        parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+        if is_limited:
+            groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+            size = sum(group.total_byte_size for group in groups)
+            check_size(path, size, parquet.metadata.num_rows * parquet.metadata.num_columns)
+        yield 0, parquet.schema_arrow.empty_table().flatten().column_names
+        batches = parquet.iter_batches(PARQUET_BATCH_ROWS, use_threads=False)
+        tables = (pyarrow.Table.from_batches([batch]).flatten() for batch in batches)
+        columns = ([column.to_pylist() for column in table.columns] for table in tables)
+        yield from enumerate((row for batch in columns for row in zip(*batch, strict=True)), 1)
     except (pyarrow.ArrowException, OSError):
         raise FovealError(f"{path} is not readable Parquet. Save it again.") from None
 
 
-def _object_rows(path: Location, items: dict[int, Any]) -> NumberedRows:
+def _as_rows(objects: NumberedObjects) -> NumberedRows:
     """A header, then a row for each object. A list under `key` becomes `key_1`, `key_2`, ..."""
-    for item in items.values():
-        if not isinstance(item, dict):
-            raise FovealError(f"{path} must hold a list of objects, one for each photo.")
+    items = list(objects)
+    for _, item in items:
         for key in [key for key, value in item.items() if isinstance(value, list)]:
             item.update((f"{key}_{n}", value) for n, value in enumerate(item.pop(key), 1))
-    yield 0, (header := list({key: None for item in items.values() for key in item}))
-    yield from ((n, list(map(_cell, map(item.get, header)))) for n, item in items.items())
+    yield 0, (header := list({key: None for _, item in items for key in item}))
+    yield from ((n, list(map(_cell, map(item.get, header)))) for n, item in items)
 
 
 def _excel_rows(path: Location) -> NumberedRows:

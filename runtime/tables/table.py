@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from foveal.runtime.errors import FovealError
 from foveal.runtime.photo_formats import is_photo
 from foveal.runtime.storage import Location
-from foveal.runtime.tables import cells
-from foveal.runtime.tables import formats as table_formats
+from foveal.runtime.tables import cells, formats
 from foveal.runtime.text import summarize_names
 
 
@@ -47,7 +46,7 @@ class Table:
 
     def sample(self, column: int) -> list[str]:
         filled = filter(None, map(str.strip, self.grid[:, column]))
-        return list(islice(filled, table_formats.SAMPLE_ROWS))
+        return list(islice(filled, formats.SAMPLE_ROWS))
 
     def numbers(self, columns: list[int], option: str = "--label-column") -> NDArray[np.float64]:
         """A (rows, columns) array. One decimal mark must fit every cell, and leave no doubt."""
@@ -80,7 +79,8 @@ class Table:
 
     def refuse(self, faulty: ArrayLike, columns: list[int], advice: str) -> None:
         """Stop at the first faulty cell of these columns, if any. The mask runs row by row."""
-        for row, n in (divmod(at, len(columns)) for at in np.flatnonzero(faulty).tolist()):
+        if len(places := np.flatnonzero(faulty)):
+            row, n = divmod(int(places[0]), len(columns))
             cell, heading = self.grid[row, columns[n]].strip(), self.header[columns[n]]
             raise FovealError(f"{self.place(row)}: {cell[:60]!r} in {heading!r} {advice}")
 
@@ -137,11 +137,9 @@ def read_table(
     inspect: Callable[[list[list[str]]], None] = lambda _: None,
 ) -> Table:
     """Read one file. `inspect` sees its first rows, and may refuse it before the rest is read."""
-    rows, separator = table_formats.read_rows(path, encoding)
+    rows, separator = formats.read_rows(path, encoding)
     rows = (item for item in rows if item[1] and (item[1][0].strip() or "".join(item[1]).strip()))
-    top = [
-        (line, list(map(str.strip, row))) for line, row in islice(rows, table_formats.SAMPLE_ROWS)
-    ]
+    top = [(line, list(map(str.strip, row))) for line, row in islice(rows, formats.SAMPLE_ROWS)]
     inspect([row for _, row in top])
     header, start = _find_header([row for _, row in top], cells.plain(photo_column or "id"))
     if start >= len(top):
@@ -156,8 +154,8 @@ def read_table(
             raise FovealError(f"{path}, line {line}: {problem} {advice}")
         flat += row if len(row) == width else row[:width] + [""] * (width - len(row))
         lines.append(line)
-        if len(flat) > table_formats.MAX_CELLS:
-            table_formats.check_size(path, cells=len(flat))
+        if len(flat) > formats.MAX_CELLS:
+            formats.check_size(path, cells=len(flat))
     names = [name or f"column {n}" for n, name in enumerate(header or [""] * width, 1)]
     grid = np.fromiter(flat, object, len(flat)).reshape(len(lines), width)
     # A spreadsheet saves the empty columns that were once in use.

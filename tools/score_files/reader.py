@@ -1,8 +1,7 @@
 """Reads what `foveal score` wrote, and finds the files that it names."""
 
 import codecs
-import csv
-import json
+import io
 import math
 import os
 import re
@@ -14,16 +13,14 @@ from typing import Any, TextIO
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, locate
+from foveal.runtime.tables import formats
 from foveal.runtime.tables.cells import plain, to_number
-from foveal.runtime.tables.formats import SAMPLE_ROWS, SEPARATORS, read_rows
+from foveal.runtime.tables.formats import SAMPLE_ROWS
 from foveal.runtime.text import command, unescape_formula
 from foveal.shards.containers import is_tar
-from foveal.tools.score_files.row import Score
+from foveal.tools.score_files.row import LETTERS, SIZES, TEXTS, Score
 
 NUMBERS = ("score", "beauty", "quality")
-SIZES = ("width", "height")
-LETTERS = ("fingerprint", "model_id")
-TEXTS = ("path", "key", "error", "model", "group", "image_column", *LETTERS)
 NO_SCORE = "no score"
 SUMMARY_ROWS = ("total", "grand total", "sum", "average", "mean")
 SHARE = re.compile(r"p_(-?[\d.]+|low|high|bad|good)")
@@ -31,9 +28,6 @@ PATHS_TO_TRY = 1000
 # Bytes of a name that are not UTF-8 are written as escapes. So are control characters, in Excel.
 ESCAPED_BYTE = re.compile(r"\\udc[89a-f][0-9a-f]")
 ESCAPED_IN_EXCEL = re.compile(r"\\([tnr]|x[01789][0-9a-f]|u(20[26][0-9a-e]|dc[0-9a-f]{2}|fff[ef]))")
-
-# The number of a line or a row, and its values by the names of `Score`'s fields.
-Records = Iterator[tuple[int, dict[str, Any]]]
 
 
 def read_scores(path: Path) -> Iterator[Score]:
@@ -47,7 +41,7 @@ def read_scores(path: Path) -> Iterator[Score]:
         raise FovealError(f"{path} is not a file of scores. Run `{words}`, and give scores.csv.")
     if not path.is_file():
         raise FovealError(f"There is no file {path}. Give the file that `foveal score` wrote.")
-    first = None
+    previous = None  # The first row with a `model_id`, and until then the latest row.
     try:
         for line, record in _records(path):
             try:
@@ -55,13 +49,13 @@ def read_scores(path: Path) -> Iterator[Score]:
             except ValueError as problem:
                 raise FovealError(f"{path}, row {line}: {problem}. Fix or delete it.") from None
             if not score.error:
-                if first is None or not (first.model_id or _is_other_model(first, score)):
-                    first = score
-                if _is_other_model(first, score):
+                if previous and _is_other_model(previous, score):
                     raise FovealError(
-                        f"{path} has scores by {_model_name(first)} and by {_model_name(score)}, "
-                        "which cannot be ranked together. Score all the photos with one model."
+                        f"{path} has scores by {_model_name(previous)} and by {_model_name(score)},"
+                        " which cannot be ranked together. Score all the photos with one model."
                     )
+                if not (previous and previous.model_id):
+                    previous = score
             yield score
     except UnicodeError:
         raise FovealError(f"Cannot read {path} as UTF-8 text. Save it as 'CSV UTF-8'.") from None
@@ -126,69 +120,32 @@ def _found(folder: Path, names: Iterable[str]) -> set[str]:
     return set(map(os.path.realpath, filter(os.path.exists, (folder / name for name in names))))
 
 
-def _records(path: Path) -> Records:
+def _records(path: Path) -> formats.NumberedObjects:
     """The format is told by content, since a redirected `--format json` can have any name."""
     with path.open("rb") as file:
         start = file.read(64).removeprefix(codecs.BOM_UTF8).lstrip()
-    if start.startswith(b"PAR1"):
-        yield from _table_records(path, _parquet_rows(path), ESCAPED_BYTE)
-    elif path.suffix.lower() in (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers"):
-        yield from _table_records(path, read_rows(path, None)[0], ESCAPED_IN_EXCEL)
-    else:
-        with path.open(encoding="utf-8-sig", newline="") as text:
-            if start.startswith((b"[", b"{")):
-                yield from enumerate(_json_objects(path, text), 1)
-            else:
-                yield from _table_records(path, _csv_rows(path, text), ESCAPED_BYTE)
+        file.seek(0)
+        text = io.TextIOWrapper(file, "utf-8-sig", newline="")
+        if start.startswith(b"PAR1"):
+            yield from _table_records(path, formats.parquet_rows(path, file), ESCAPED_BYTE)
+        elif path.suffix.lower() in formats.WORKBOOKS + formats.OTHER_SPREADSHEETS:
+            yield from _table_records(path, formats.read_rows(path, None)[0], ESCAPED_IN_EXCEL)
+        elif start.startswith((b"[", b"{")):
+            yield from formats.json_objects(path, text)
+        else:
+            yield from _table_records(path, _csv_rows(path, text), ESCAPED_BYTE)
 
 
-def _json_objects(path: Path, text: TextIO) -> Iterator[dict[str, Any]]:
-    """A list is read a line at a time too, unless another program has laid it out again."""
-    first, second = text.readline().strip(), text.readline().strip()
-    by_line = first.startswith("{") or (first == "[" and re.fullmatch(r"\{.*\},?", second))
-    text.seek(0)
-    last = "]"
-    try:
-        for line in filter(None, map(str.strip, text)) if by_line else ():
-            if (last := line) not in ("[", "]"):
-                yield dict(json.loads(line.removesuffix(",")))
-        if not by_line:
-            yield from map(dict, json.load(text))
-        if first == "[" and last != "]":
-            raise ValueError
-    except (ValueError, TypeError, RecursionError):
-        raise FovealError(f"{path} is cut short, or is not JSON scores. Write it again.") from None
-
-
-def _parquet_rows(path: Path) -> Iterator[tuple[int, Sequence[Any]]]:
-    import pyarrow.parquet  # Slow to import.
-
-    try:
-        with path.open("rb") as raw:
-            file = pyarrow.parquet.ParquetFile(raw, pre_buffer=False)
-            yield 0, file.schema_arrow.names
-            batches = file.iter_batches(8192, use_threads=False)
-            columns = ((column.to_pylist() for column in batch.columns) for batch in batches)
-            yield from enumerate((row for batch in columns for row in zip(*batch, strict=True)), 1)
-    except (pyarrow.ArrowException, OSError):
-        raise FovealError(f"{path} is not readable Parquet. Write it again.") from None
-
-
-def _csv_rows(path: Path, text: TextIO) -> Iterator[tuple[int, Sequence[str]]]:
-    """The separator is the one that splits a line near the top into the header."""
-    top = [text.readline(2**16) for _ in range(SAMPLE_ROWS)]
-    headers = ((line, s) for line in top for s in SEPARATORS if _is_header(line.split(s)))
-    header, separator = next(headers, ("", ","))
-    text.seek(0)
+def _csv_rows(path: Path, text: TextIO) -> formats.NumberedRows:
+    separator = formats.find_separator(text)
+    if separator == " ":  # The table for a terminal, whose figures are rounded.
+        return
     # A name may start with a space, so spaces are dropped only if the header has them too.
-    padded = f"{separator} " in header
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=padded, strict=True)
-    try:
-        for row in reader if header else ():
-            yield reader.line_num, list(map(unescape_formula, row)) if "'" in "".join(row) else row
-    except csv.Error as error:
-        problem = f"cannot read this row ({error}). Check its quotation marks."
-        raise FovealError(f"{path}, line {reader.line_num}: {problem}") from None
+    headers = (row for row in islice(text, SAMPLE_ROWS) if _is_header(row.split(separator)))
+    padded = f"{separator} " in next(headers, "")
+    text.seek(0)
+    for line, row in formats.text_rows(path, text, separator, padded):
+        yield line, list(map(unescape_formula, row)) if "'" in "".join(row) else row
 
 
 def _is_header(row: Sequence[object]) -> bool:
@@ -197,7 +154,7 @@ def _is_header(row: Sequence[object]) -> bool:
 
 def _table_records(
     path: Path, rows: Iterator[tuple[int, Sequence[Any]]], escaped: re.Pattern[str]
-) -> Records:
+) -> formats.NumberedObjects:
     header = next((row for _, row in islice(rows, SAMPLE_ROWS) if _is_header(row)), None)
     if header is None:
         raise FovealError(
@@ -227,18 +184,19 @@ def _table_records(
 
 def _to_score(record: dict[str, Any]) -> Score:
     fields: dict[str, Any] = {n: str(c) for n in TEXTS if (c := record.get(n)) not in (None, "")}
-    if "\0" in (path := fields.get("path", "\0")):
+    path = fields.get("path")
+    if not path or "\0" in path:
         raise ValueError("it has no `path`")
     fields |= {n: fields[n].strip().lower() or None for n in LETTERS if n in fields}
     error = fields.pop("error", NO_SCORE)
     score, beauty, quality = map(_number, map(record.get, NUMBERS))
     if score is None:
         return Score(path, error=error, model=fields.get("model"), key=fields.get("key"))
-    width, height = map(_pixels, map(record.get, SIZES))
+    width, height = map(_size, map(record.get, SIZES))
     return Score(score=score, beauty=beauty, quality=quality, width=width, height=height, **fields)
 
 
-def _pixels(cell: Any) -> int | None:
+def _size(cell: Any) -> int | None:
     """A whole number, which a spreadsheet may have saved as `4,032` or `4032.00`."""
     if cell is None or isinstance(cell, int):
         return cell

@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass, field
 
+# The fields of `Score` that are whole numbers, and those that are text.
+SIZES = ("width", "height")
+LETTERS = ("fingerprint", "model_id")
+TEXTS = ("path", "key", "error", "model", "group", "image_column", *LETTERS)
+
 
 @dataclass(frozen=True)
 class Score:

@@ -1,28 +1,22 @@
 """The output formats of `foveal score`. Each streams, so memory never holds all the scores."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.text import as_csv, printable
 from foveal.runtime.threads import in_batches
+from foveal.tools.score_files.row import LETTERS, SIZES, TEXTS, Score
 from foveal.train.builtin import heads_of
-
-if TYPE_CHECKING:  # It imports torch, and a wrong --out is refused before that.
-    from foveal.tools.score_files.row import Score
 
 DIGITS = 4
 BARS = " ▁▂▃▄▅▆▇█"
 FIGURES = ("score", "spread", "percentile")
-SIZES = ("width", "height")
-TEXTS = ("path", "key", "model", "group", "error", "fingerprint", "model_id", "image_column")
 SUFFIXES = {
     ".csv": "csv",
     ".json": "json",
@@ -55,8 +49,10 @@ class Columns:
     def last(self) -> tuple[str, ...]:
         """Those that come after it."""
         builtin = (*heads_of(self.builtin), "model") if self.builtin else ()
-        names = builtin + ("group",) * self.groups + ("error",) * self.data_set
-        return names + (*SIZES, "fingerprint", "model_id") + ("image_column",) * self.data_set
+        group = ("group",) if self.groups else ()
+        if self.data_set:
+            return (*builtin, *group, "error", *SIZES, *LETTERS, "image_column")
+        return (*builtin, *group, *SIZES, *LETTERS)
 
     @property
     def header(self) -> list[str]:
@@ -87,21 +83,21 @@ def write_scores(scores: Iterable[Score], columns: Columns, form: str, file: Bin
         file.writelines(piece.encode() for piece in TEXT_FORMATS[form](scores, columns))
 
 
-def _rounded(values: Iterable[Any]) -> list[Any]:
-    return [round(value, DIGITS) if isinstance(value, float) else value for value in values]
+def _rounded(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return [round(share, DIGITS) for share in value]
+    return round(value, DIGITS) if isinstance(value, float) else value
 
 
 def _cells(score: Score, columns: Columns) -> list[Any]:
-    first, last = ([getattr(score, n) for n in names] for names in (columns.first, columns.last))
-    return _rounded([*first, *(score.distribution or [None] * len(columns.ratings)), *last])
+    first = [_rounded(getattr(score, name)) for name in columns.first]
+    last = [_rounded(getattr(score, name)) for name in columns.last]
+    return [*first, *(_rounded(score.distribution) or [None] * len(columns.ratings)), *last]
 
 
 def _as_json(score: Score, columns: Columns) -> str:
     names = (*columns.first, "distribution", *columns.last)
-    fields = dict(zip(names, _rounded(getattr(score, name) for name in names), strict=True))
-    return json.dumps(
-        fields | {"distribution": score.distribution and _rounded(score.distribution)}
-    )
+    return json.dumps({name: _rounded(getattr(score, name)) for name in names})
 
 
 def _table(scores: Iterable[Score], columns: Columns) -> Iterator[str]:
@@ -118,8 +114,7 @@ def _table(scores: Iterable[Score], columns: Columns) -> Iterator[str]:
         bars = "".join(BARS[round(share / max(shares) * (len(BARS) - 1))] for share in shares)
         figures = cell(score.score, 3, 7) + cell(score.spread, 2, 8) + cell(score.percentile, 0, 12)
         added = [cell(getattr(score, name), 2, 7) for name in heads]
-        added += [score.model or "-"] * bool(columns.builtin)
-        added += [score.group_number or "-"] * columns.groups
+        added += [(score.model if n == "model" else score.group_number) or "-" for n in labels]
         more = "".join(f"{text:>7}  " for text in added)
         names = "  ".join(filter(None, (score.path, score.key, score.error)))
         yield f"{figures}  {bars:{width}}  {more}{printable(names)}\n"
