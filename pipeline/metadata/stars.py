@@ -178,7 +178,8 @@ def _sidecar_paths(photo: Path) -> list[Path]:
     paths = []
     for name in (photo.name, photo.stem) if has_stem else (photo.name,):
         spellings = (photo.with_name(name + suffix) for suffix in (".xmp", ".XMP"))
-        paths += list(filter(os.path.lexists, spellings))[:1]
+        if path := next(filter(os.path.lexists, spellings), None):
+            paths.append(path)
     return paths
 
 

@@ -7,13 +7,15 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageOps
 
+from foveal.pipeline.photos.decoding import Rejected, to_srgb
 from foveal.runtime.errors import FovealError
 from foveal.runtime.process import configure_pillow
 from foveal.runtime.terminal import progress, say
 from foveal.shards.codec import Member, decode
-from foveal.shards.private_metadata import orientation, strip_metadata
+from foveal.shards.photo_files import orientation
+from foveal.shards.private_metadata import strip_metadata
 from foveal.shards.reader import Reader
 from foveal.shards.recipe import PHOTO
 
@@ -69,7 +71,7 @@ def _open_photo(reader: Reader, row: int) -> Iterator[tuple[Image.Image, Member 
             yield image, Member(EXTENSIONS[str(image.format)], stripped.content)
         else:
             yield image, None
-    except (OSError, ValueError, SyntaxError):
+    except (OSError, ValueError, SyntaxError, Rejected):
         raise FovealError(
             f"The photo {reader.labels.ids[row]!r} is stored in a form whose private metadata "
             "cannot be removed here. Build the store again into a new folder, or leave photo "
@@ -80,34 +82,15 @@ def _open_photo(reader: Reader, row: int) -> Iterator[tuple[Image.Image, Member 
 def _convert(image: Image.Image, jpeg_quality: int | None) -> bytes:
     """Encode an upright JPEG or, with no quality, PNG. Only the colour profile is kept."""
     image = ImageOps.exif_transpose(image)
-    if image.mode == "CMYK":
-        image = _from_cmyk(image)
-    profile, buffer = image.info.get("icc_profile"), io.BytesIO()
+    if image.mode == "CMYK":  # PNG has none.
+        image = to_srgb(image)
+        image.info.clear()  # The new profile holds the time, and a pack's bytes never vary.
+    profile, buffer = image.info.pop("icc_profile", None), io.BytesIO()
     if jpeg_quality:
+        # With its profile taken away, `to_srgb` only makes it opaque and 8-bit.
+        opaque = to_srgb(image).convert(Image.getmodebase(image.mode).replace("P", "RGB"))
         options = {"quality": jpeg_quality, "subsampling": "4:4:4", "comment": b"", "xmp": b""}
-        _opaque(image).save(buffer, "JPEG", icc_profile=profile, **options)
+        opaque.save(buffer, "JPEG", icc_profile=profile, **options)
     else:
         image.save(buffer, "PNG", icc_profile=profile, compress_level=1)
     return buffer.getvalue()
-
-
-def _from_cmyk(image: Image.Image) -> Image.Image:
-    """PNG has no CMYK. A missing or broken profile is ignored, as it is for the views."""
-    profile, srgb = io.BytesIO(image.info.pop("icc_profile", b"")), ImageCms.createProfile("sRGB")
-    try:
-        converted = ImageCms.buildTransform(profile, srgb, "CMYK", "RGB").apply(image)
-    except ImageCms.PyCMSError:
-        return image.convert("RGB")
-    converted.info.clear()  # The new profile holds the time, and a pack's bytes never vary.
-    return converted
-
-
-def _opaque(image: Image.Image) -> Image.Image:
-    """8-bit grey or RGB, with any transparency on white."""
-    mode = Image.getmodebase(image.mode).replace("P", "RGB")
-    if image.mode == "I;16":  # Pillow's own conversion clips deep grey instead of scaling it.
-        image = image.point(lambda level: level / 257).convert("L")
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert(mode)

@@ -13,7 +13,7 @@ from PIL import Image
 from foveal.pipeline.photos.decoding import Rejected, read_header
 from foveal.pipeline.photos.decoding.colour import UPRIGHT
 from foveal.pipeline.photos.decoding.reasons import rejecting_damage
-from foveal.shards.private_metadata import orientation
+from foveal.shards.photo_files import orientation
 
 BLOCK = 8  # JPEG's own, so that sampled rows of blocks are compressed as they were in the photo.
 MOST_ROWS = 64  # Of blocks.

@@ -20,10 +20,11 @@ from foveal.tools.score_files.reader import ScoredFiles
 from foveal.tools.score_files.row import Score
 from foveal.tools.select import dataset_cards, writers
 from foveal.tools.select.chosen_rows import Choice, Rule
+from foveal.tools.select.from_parquet import parquet_items, parquet_rows
 from foveal.tools.select.from_photos import Photos
 from foveal.tools.select.from_tars import tar_items
 from foveal.tools.select.output_layout import Layout
-from foveal.tools.select.samples import Item, Wanted, parquet_items, parquet_rows
+from foveal.tools.select.samples import Item, Wanted
 
 # The selection is written in a hidden folder, which shows while its files are moved out.
 STAGING_NAME, MOVING_NAME = f".selection{PARTIAL_SUFFIX}", f"UNFINISHED{PARTIAL_SUFFIX}"

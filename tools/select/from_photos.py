@@ -10,7 +10,7 @@ from pathlib import Path
 from foveal.runtime.errors import FovealError
 from foveal.runtime.photo_formats import SIDECAR_SUFFIXES
 from foveal.shards.containers.tar import without_suffix
-from foveal.tools.select.samples import Item, photo_item
+from foveal.tools.select.samples import Item, add_part, image_suffix
 
 Row = tuple[str, float | None]  # A photo's `path` and `score`.
 
@@ -49,8 +49,15 @@ class Photos:
             advance(1)
 
     def items(self) -> Iterator[Item]:
-        for photo, row, name, sidecars in self._walk():
-            yield photo_item(photo, *row, name, sidecars)
+        """Each photo as a sample, with its sidecars as parts."""
+        for photo, (path, score), name, sidecars in self._walk():
+            content = photo.read_bytes()
+            image = name.suffix[1:].lower() or image_suffix(content)
+            parts = {image: content}
+            for sidecar in sidecars:
+                part = sidecar.name[len(name.stem) :] if sidecar.name.startswith(name.stem) else ""
+                add_part(parts, (part or sidecar.suffix).lstrip("._").lower(), sidecar.read_bytes())
+            yield Item(path, None, score, name.with_suffix("").as_posix(), image, parts)
 
     def _walk(self) -> Iterator[tuple[Path, Row, Path, list[Path]]]:
         """Each photo with its row, its path below the shared folder, and its sidecars."""

@@ -56,7 +56,8 @@ class Writer:
             for photo, outcome in zip(photos, outcomes, strict=True):
                 self._written += len(outcome.written)
                 self._failed += outcome.failed
-                self._unsaved += [str(photo)] * outcome.is_unsaved
+                if outcome.is_unsaved:
+                    self._unsaved.append(str(photo))
                 yield photo, outcome
                 advance(1)
 
@@ -75,10 +76,12 @@ class Writer:
 
     def _update(self, photo: Path, plan: Plan) -> Outcome:
         metadata = self.reader.read(photo)
-        is_unsaved = self._darktable.has_unsaved(photo, metadata)
+        is_unsaved = self._darktable.has_unsaved(photo, metadata)  # First, as `plan` edits the XMP.
         contents = plan(photo, metadata)
-        outcome = Outcome(metadata.rating, [], [], is_unsaved and bool(contents))
-        for path, content in () if is_unsaved else contents.items():
+        if contents and is_unsaved:
+            return Outcome(metadata.rating, [], [], is_unsaved=True)
+        outcome = Outcome(metadata.rating, [], [], is_unsaved=False)
+        for path, content in contents.items():
             try:
                 check_writable(path)
                 if not self.dry_run:
@@ -101,8 +104,9 @@ def give_stars(
         is_unrated = outcome.rating.kind in UNRATED
         if is_unrated and not (outcome.failed or outcome.is_unsaved):
             starred[stars[photo]].append(scores[photo])
-        for path in outcome.written if writer.dry_run else ():
-            show(f"{pluralize(stars[photo], 'star') if is_unrated else 'yours':9}{path}")
+        if writer.dry_run:
+            for path in outcome.written:
+                show(f"{pluralize(stars[photo], 'star') if is_unrated else 'yours':9}{path}")
 
     if rows := [(n, len(s), f"{min(s):.3f} to {max(s):.3f}") for n, s in starred.items()]:
         show_table(("Stars", "Photos", "Scores"), sorted(rows, reverse=True))

@@ -5,6 +5,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 from foveal.pipeline.metadata import stars as tags
@@ -59,15 +60,13 @@ class Darktable:
         return False
 
     def _read(self, path: Path) -> None:
-        folders: dict[str, Path] = {}
+        resolve = cache(os.path.realpath)
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
             database.text_factory = os.fsdecode
             for folder, name, flags, has_colour in database.execute(QUERY):
-                if folder not in folders:
-                    folders[folder] = Path(os.path.realpath(folder))
                 stars = flags & STAR_BITS
                 stars = -1 if flags & REJECTED_BIT or stars == OLD_REJECTED_STARS else stars
-                self._photos[str(folders[folder] / name)].append((str(stars), has_colour))
+                self._photos[str(Path(resolve(folder), name))].append((str(stars), has_colour))
 
 
 def _usual_libraries() -> Iterator[str]:

@@ -9,7 +9,7 @@ from PIL import ExifTags, Image, ImageCms
 
 from foveal.pipeline.photos.decoding import nclx
 from foveal.pipeline.photos.decoding.reasons import Rejected, rejecting_damage
-from foveal.shards.private_metadata import orientation
+from foveal.shards.photo_files import orientation
 
 COLOUR_TAGS = "nclx_profile"  # The key in an image's `info`, as pillow-heif names it.
 BRIGHTEST_FLOAT = 1.1  # White is 1, and sharpening can overshoot it.

@@ -6,17 +6,18 @@ A broken download leaves zeros where data should be, and most decoders turn them
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 
 from PIL import Image
 
 from foveal.pipeline.photos.decoding import boxes
 from foveal.pipeline.photos.decoding.drafts import Size, load_draft, smallest_draft
 from foveal.pipeline.photos.decoding.reasons import Reason, Rejected
-from foveal.shards import private_metadata as metadata
-from foveal.shards.private_metadata import JPEG_END, JPEG_SCAN, JpegSegment, riff_chunk
+from foveal.shards import photo_files
+from foveal.shards.photo_files import JPEG_END, JPEG_SCAN, JpegSegment, riff_chunk
 
 ZERO_FILLED = f"{Reason.BROKEN} (partly filled with zeros)"
 SECTOR = bytes(512)
@@ -35,10 +36,10 @@ def check_zero_fill(kind: str, content: bytes) -> None:
     if kind not in ("PNG", "WEBP", "HEIF", "AVIF") or SECTOR not in content:
         return
     if kind == "PNG":
-        chunks = (chunk for name, chunk in metadata.png_chunks(content) if name == b"IDAT")
+        chunks = (chunk for name, chunk in photo_files.png_chunks(content) if name == b"IDAT")
         is_filled = any(zlib.crc32(chunk[4:-4]) != int.from_bytes(chunk[-4:]) for chunk in chunks)
     elif kind == "WEBP":
-        is_filled = any(_webp_ends_early(*chunk) for chunk in metadata.webp_chunks(content))
+        is_filled = any(_webp_ends_early(*chunk) for chunk in photo_files.webp_chunks(content))
     else:  # HEVC and AV1 never code an image with so many zeros.
         is_filled = any(content.find(SECTOR, *span) >= 0 for span in boxes.coded_spans(content))
     if is_filled:
@@ -72,7 +73,7 @@ def read_jpeg(
         failure = error
     if not (failure or content.endswith(b"\0") or SECTOR in content):
         return image
-    segments = list(metadata.jpeg_segments(content))
+    segments = list(photo_files.jpeg_segments(content))
     lacks_end = segments[-1].data.stop == len(content)
     if lacks_end:
         content = content.removesuffix(b"\xff")
@@ -104,12 +105,13 @@ class _SuspectJpeg:
 
         Real data ends just where its blocks do. After lost data, the decoder ends early or late.
         """
-        run = max(self._zero_runs(), key=len, default=None)
-        if run is None:
+        scans = [segment for segment in self.segments if segment.marker == JPEG_SCAN]
+        if not any(self._zero_runs(scans)):
             return True
         if not self.has_every_scan():
             return False
-        if not run:  # It is in a scan where zeros prove nothing.
+        run = max(self._zero_runs(filterfalse(_refines_means, scans)), key=len, default=None)
+        if run is None:
             return True
         end = self._next_marker(run.stop)
         # It takes more noise to show in a flat area, which may be clipped to white or black.
@@ -142,20 +144,22 @@ class _SuspectJpeg:
         }
         return len(finished) >= 64 * frame.body[5]
 
-    def _zero_runs(self) -> Iterator[range]:
-        """The long runs of zeros in the scans, and the run that ends the file."""
-        for marker, body, data in self.segments:
-            if marker == JPEG_SCAN:
-                # A scan that refines the blocks' means is plain bits, so its zeros tell nothing.
-                refines_means = body[-3] == 0 and body[-1] >> 4
-                for run in ZEROS.finditer(self.content, data.start, data.stop):
-                    yield range(0) if refines_means else range(*run.span())
+    def _zero_runs(self, scans: Iterable[JpegSegment]) -> Iterator[range]:
+        """The long runs of zeros in these scans, and the run that ends the file."""
+        for scan in scans:
+            for run in ZEROS.finditer(self.content, scan.data.start, scan.data.stop):
+                yield range(*run.span())
         tail = range(len(self.content.rstrip(b"\0")), self.segments[-1].data.stop)
         if len(tail) > LAST_ZEROS:
             yield tail
 
     def _next_marker(self, offset: int) -> int:
         return next(ANY_MARKER.finditer(self.content, offset)).start()
+
+
+def _refines_means(scan: JpegSegment) -> bool:
+    """Such a scan is plain bits, so zeros in it prove nothing."""
+    return scan.body[-3] == 0 and scan.body[-1] >> 4 > 0
 
 
 def _decode(content: bytes, draft: Size | None) -> Image.Image:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from foveal.shards.private_metadata import orientation
+from foveal.shards.photo_files import orientation
 
 Size = tuple[int, int]
 

@@ -7,7 +7,7 @@ a file that is given a rating or keywords. BMP and damaged files are hashed whol
 import hashlib
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from string import ascii_lowercase
 from typing import Any, BinaryIO
 
@@ -15,28 +15,25 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from foveal.pipeline.photos.decoding import boxes, tiff
-from foveal.pipeline.photos.decoding.exif import TIFF_STARTS, first_directory
+from foveal.pipeline.photos.decoding.exif import TIFF_START, png_info, read_directory, read_exif
 from foveal.pipeline.photos.decoding.formats import identify
 from foveal.pipeline.photos.decoding.reasons import Rejected, rejecting_damage
 from foveal.runtime.photo_formats import RAW
-from foveal.shards import private_metadata as metadata
-from foveal.shards.codec import PNG_SIGNATURE, png_chunk
+from foveal.shards import photo_files
 
 LETTERS = 16
 BLOCK_BYTES = 2**20
 # Nobody retouches a raw file, and the sensor's noise makes any part of it unique.
 RAW_SAMPLE_BYTES = 2**18
 JPEG_PICTURE_NOTES = (b"ICC_PROFILE\0", b"Adobe")
-PNG_NOTES = (b"eXIf", b"iTXt", b"tEXt", b"zTXt")
 WEBP_PICTURE = (b"ICCP", b"ALPH", b"VP8 ", b"VP8L", b"ANMF")
 TIFF_PICTURE = (
     *(Tag.ImageWidth, Tag.ImageLength, Tag.PhotometricInterpretation),
     *(Tag.ColorMap, Tag.JPEGTables, Tag.InterColorProfile),
 )
 GIF_XMP = re.compile(rb"!\xff\x0bXMP DataXMP.*?\x03\x02\x01\0\0", re.DOTALL)
-TIFF_START = re.compile(b"|".join(map(re.escape, TIFF_STARTS.values())))
 
-Parts = Iterator[bytes | memoryview]
+Parts = Iterable[bytes | memoryview]
 
 
 def fingerprint(file: BinaryIO) -> str:
@@ -66,20 +63,12 @@ def _whole(file: BinaryIO) -> Parts:
 
 
 def _jpeg(file: BinaryIO) -> Parts:
-    """It skips from header to header, as a search of the scans for markers would take longer."""
-    content, end, notes = file.read(), len(metadata.JPEG_START), dict[str, bytes]()
-    coding: list[bytes] = []
-    while match := metadata.JPEG_MARKER.search(content, end):
-        marker, start = match[0][1], match.end()
-        if marker == metadata.JPEG_SCAN:
-            stop = content.find(metadata.JPEG_END, start)  # Some programs keep ratings after it.
-            yield from sorted(coding)
-            yield memoryview(content)[start : stop if stop > 0 else None]
-            yield _orientation(notes)
-            return
-        end = start + int.from_bytes(content[start : start + 2])
-        body = content[start + 2 : end]
-        if marker in metadata.JPEG_CODING or body.startswith(JPEG_PICTURE_NOTES):
+    content, coding, notes = file.read(), [], dict[str, bytes]()
+    for marker, body, data in photo_files.jpeg_segments(content, join_scans=True):
+        if marker == photo_files.JPEG_SCAN:  # Some programs keep ratings after its end.
+            scans = memoryview(content)[data.start - len(body) - 2 : data.stop]
+            return [*sorted(coding), scans, _orientation(notes)]
+        if marker in photo_files.JPEG_CODING or body.startswith(JPEG_PICTURE_NOTES):
             coding.append(body)
         elif body.startswith(b"Exif\0\0"):
             notes.setdefault("exif", body)
@@ -89,20 +78,14 @@ def _jpeg(file: BinaryIO) -> Parts:
 
 
 def _png(file: BinaryIO) -> Parts:
-    header, notes = b"", b""
-    for name, chunk in metadata.png_chunks(file.read()):
-        if name in metadata.PNG_CHUNKS:
+    for name, chunk in photo_files.png_chunks(file.read()):
+        if name in photo_files.PNG_CHUNKS:
             yield memoryview(chunk)[8:-4]
-            header = header or chunk
-        elif name in PNG_NOTES:
-            notes += chunk
-    # Pillow would decode the pixels to reach the notes after them, so it gets the notes alone.
-    empty = io.BytesIO(PNG_SIGNATURE + header + notes + png_chunk(b"IDAT"))
-    yield _orientation(Image.open(empty, formats=["PNG"]).info if notes else {})
+    yield _orientation(png_info(file))
 
 
 def _webp(file: BinaryIO) -> Parts:
-    chunks = list(metadata.webp_chunks(file.read()))
+    chunks = list(photo_files.webp_chunks(file.read()))
     yield from (body for name, body in chunks if name in WEBP_PICTURE)
     named = dict(chunks)
     yield _orientation({"exif": named.get(b"EXIF"), "xmp": named.get(b"XMP ")})
@@ -120,7 +103,7 @@ def _gif(file: BinaryIO) -> Parts:
 
 
 def _tiff(file: BinaryIO) -> Parts:
-    tags = tiff.directories(file)[0]
+    tags = read_directory(file)
     yield repr([tags.get(tag) for tag in TIFF_PICTURE]).encode()
     yield _tiff_orientation(tags)
     for start, length in tiff.coded_spans(tags):
@@ -132,16 +115,13 @@ def _tiff(file: BinaryIO) -> Parts:
 
 def _raw(file: BinaryIO) -> Parts:
     """Samples of each image in a TIFF. Other kinds of raw file end in the sensor's data."""
-    start = file.read(RAW_SAMPLE_BYTES)
-    is_tiff, size = TIFF_START.match(start), file.seek(0, io.SEEK_END)
+    is_tiff, size = TIFF_START.match(file.read(4)), file.seek(0, io.SEEK_END)
     images = map(tiff.coded_spans, tiff.directories(file) if is_tiff else ())
     spans = [image[len(image) // 2] for image in images if image]
     for offset, length in spans or [(max(0, size - 2 * RAW_SAMPLE_BYTES), 2 * RAW_SAMPLE_BYTES)]:
         file.seek(offset + max(0, length - RAW_SAMPLE_BYTES) // 2)
         yield file.read(min(length, RAW_SAMPLE_BYTES))
-    exif = TIFF_START.search(start)
-    tags = first_directory(file) or (exif and first_directory(io.BytesIO(start[exif.start() :])))
-    yield _tiff_orientation(tags or {})
+    yield _tiff_orientation(read_exif(file))
 
 
 def _tiff_orientation(tags: Any) -> bytes:
@@ -153,7 +133,7 @@ def _orientation(notes: dict[Any, Any]) -> bytes:
     """The orientation that the decoder would find in an image with this `info`."""
     image = Image.Image()
     image.info = {name: note for name, note in notes.items() if note}
-    return str(metadata.orientation(image) if image.info else 1).encode()
+    return str(photo_files.orientation(image) if image.info else 1).encode()
 
 
 PARTS: dict[str, Callable[[BinaryIO], Parts]] = {

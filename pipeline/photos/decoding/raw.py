@@ -15,7 +15,7 @@ from foveal.pipeline.photos.decoding.reasons import (
     import_extra,
     rejecting_damage,
 )
-from foveal.shards.private_metadata import ORIENTATION, orientation
+from foveal.shards.photo_files import ORIENTATION, orientation
 
 ORIENTATION_OF_FLIP = (1, 2, 4, 3, 5, 8, 6, 7)
 # Exposure is part of what is rated, so it is not corrected. The gamma is sRGB's.

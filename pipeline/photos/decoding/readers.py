@@ -11,7 +11,7 @@ from foveal.pipeline.photos.decoding.drafts import DRAFT_PIXELS
 from foveal.pipeline.photos.decoding.formats import identify
 from foveal.pipeline.photos.decoding.reasons import Reason, Rejected, check_size, rejecting_damage
 from foveal.runtime.photo_formats import RAW
-from foveal.shards.private_metadata import jpeg_segments
+from foveal.shards.photo_files import jpeg_segments
 
 # These decoders mistake a failed read for damage, so a file up to this size is read beforehand.
 BUFFERED_FORMATS, BUFFERED_BYTES = ("TIFF", "HEIF"), 2**27

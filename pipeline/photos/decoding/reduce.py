@@ -23,7 +23,7 @@ from foveal.pipeline.photos.decoding.drafts import (
 from foveal.pipeline.photos.decoding.nclx import Pixels
 from foveal.pipeline.photos.decoding.reasons import rejecting_damage
 from foveal.pipeline.photos.decoding.resample import resample
-from foveal.shards.private_metadata import orientation
+from foveal.shards.photo_files import orientation
 
 PATCHES = 256
 PATCH_SIDE = 4  # In pixels at working size, so that a patch is about one pixel of `resized`.

@@ -7,9 +7,8 @@ from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from foveal.pipeline.photos.decoding.colour import to_eight_bits
+from foveal.pipeline.photos.decoding.exif import Tags, read_directory
 from foveal.pipeline.photos.decoding.reasons import Reason, Rejected, check_size, rejecting_damage
-
-Tags = TiffImagePlugin.ImageFileDirectory_v2
 
 RGB, SEPARATE_PLANES, FLOAT, REDUCED_COPY = 2, 2, 3, 1
 SENSOR_PHOTOMETRICS = (32803, 34892)  # A mosaic, and linear raw.
@@ -26,9 +25,9 @@ class _LibtiffImageFile(TiffImagePlugin.TiffImageFile):
 
 def directories(file: BinaryIO) -> list[Tags]:
     """The first directory, and those that it points to."""
-    first = _tags(file)
+    first = read_directory(file)
     offsets = [*_values(first, Tag.SubIFDs), first.next][:MAX_DIRECTORIES]
-    return [first, *(_tags(file, offset) for offset in offsets if offset)]
+    return [first, *(read_directory(file, offset) for offset in offsets if offset)]
 
 
 def coded_spans(tags: Tags) -> list[tuple[int, int]]:
@@ -51,7 +50,7 @@ def is_camera_raw(file: BinaryIO) -> bool:
 
 def read(file: BinaryIO) -> Image.Image:
     """Decode a TIFF, including those with float or 12-bit samples, or separate planes."""
-    tags = _tags(file)
+    tags = read_directory(file)
     if Tag.StripOffsets not in tags and Tag.TileOffsets not in tags:
         raise Rejected(Reason.BROKEN)
     width, height = tags[Tag.ImageWidth], tags[Tag.ImageLength]
@@ -86,17 +85,6 @@ def _to_image(levels: Any, tags: Tags) -> Image.Image:
     image = to_eight_bits(levels)
     image.info["icc_profile"] = tags.get(Tag.InterColorProfile)
     return image
-
-
-def _tags(file: BinaryIO, offset: int = 0) -> Tags:
-    """The directory at an offset, or the first. One that is cut short lacks tags."""
-    file.seek(0)
-    header = file.read(16)
-    tags = Tags(header if b"+" in header[2:4] else header[:8])
-    end = file.seek(0, 2)
-    file.seek(min(offset or tags.next, end))
-    tags.load(file)
-    return tags
 
 
 def _values(tags: Tags, tag: int) -> tuple[int, ...]:

@@ -20,7 +20,6 @@ from tests.shards.containers.files import img2dataset, jpeg, write_parquet, writ
 @pytest.fixture(autouse=True)
 def in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("foveal.runtime.process._owns_process", False)
 
 
 def write_scores(rows, header=("path", "key", "score")):

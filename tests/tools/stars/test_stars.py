@@ -495,6 +495,7 @@ def test_a_rating_inside_a_raw_file_is_read(tmp_path):
         "nef": tiff,
         "orf": b"IIRO" + tiff[4:],
         "rw2": b"IIU\0" + struct.pack("<IHI", 8, 0, 0) + jpeg,
+        "RW2": b"IIU\0" + struct.pack("<IHHHIII", 8, 1, 0x8769, 4, 1, 22, 0) + exif(rating=3),
         "raf": b"FUJIFILMCCD-RAW " + bytes(132) + jpeg,
         "cr3": b"\0\0\0\x18ftypcrx " + bytes(9000) + b"uuid" + rated(3),
         "CR3": b"\0\0\0\x18ftypcrx " + b"CMT1" + exif(rating=3)[6:],
