@@ -12,7 +12,6 @@ import pytest
 
 from foveal.shards import open_shards
 from tests.own_code import as_a_new_process, blocks, invoke, write_examples
-from tests.pipeline.conftest import without_a_cluster  # noqa: F401
 from tests.samples import run
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:This process .* multi-threaded")]
@@ -56,7 +55,6 @@ def test_every_command_works_as_written(capsys):
         np.testing.assert_array_equal(sample["inverted"], 200 - sample["resized"].clip(max=200))
 
 
-@pytest.mark.usefixtures("without_a_cluster")
 def test_an_installed_package_needs_no_option(tmp_path, monkeypatch):
     [toml] = blocks("toml")
     site = tmp_path / "site-packages"

@@ -26,10 +26,7 @@ from foveal.train.checkpoints.summary import read_summary, write_summary
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process, edit, invoke, write_examples
 from tests.pipeline.building.test_remote import Cluster
-from tests.pipeline.conftest import without_a_cluster  # noqa: F401
 from tests.samples import SPLITS, contents, picture, rated_folder, run
-
-pytestmark = pytest.mark.usefixtures("without_a_cluster")
 
 BUILD = "pipeline build-shards --dataset folder --root photos --out shards --device cpu"
 TRAIN = "train run --shards shards --out run --device cpu --epochs 1"

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from foveal.pipeline.building.sharding import OriginalFiles
+from foveal.pipeline.photos.decoder_pool import DecoderPool
 from foveal.pipeline.stages.config import Stages
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import storage
@@ -25,6 +26,7 @@ class Job:
     crashing: frozenset[str] = frozenset()  # Photos that kill the worker that decodes them.
     keep: frozenset[str] = frozenset()  # Stored photos, which stay if their files cannot be read.
     retry: bool = False  # Ingest runs although its tar is fresh.
+    decoders: DecoderPool | None = None  # Given where a crash would end the whole command.
 
     def stage_sizes(self) -> dict[str, int]:
         """About how many bytes each unfinished stage's tar will take."""

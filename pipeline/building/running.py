@@ -1,8 +1,9 @@
-"""Gives a build's jobs to workers, and finds the photos that crash them."""
+"""Runs a build's jobs: a few in this process, and more on workers, which a photo may crash."""
 
+import shutil
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ from foveal.runtime.storage import Location, on_disk, storage
 from foveal.runtime.terminal import progress, warn
 from foveal.shards.files import LocalFiles
 from foveal.shards.shard import PendingTar, Shard
+
+SMALL_BUILD = 64  # Photos. So few do not repay the seconds that a cluster takes to start.
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,42 @@ class LeasedShard(Shard):
 def run_jobs(jobs: list[Job], compute: Compute, begin: Callable[[str], None]) -> None:
     """Run every job. `begin` is told where they run, once every check has passed."""
     stages = jobs[0].stages.among(name for job in jobs for name in job.unfinished)
+    if not _is_small_cpu_build(jobs, compute):
+        _run_on_workers(jobs, stages, compute, begin)
+        return
+    from foveal.pipeline.building.worker import build_here  # Here, as it imports torch.
+
+    _check_stages(stages, WorkerResources("cpu", 1))
+    begin("cpu")
+    with closing(build_here(jobs)) as finished:
+        _show_progress(jobs, finished)
+
+
+def _is_small_cpu_build(jobs: list[Job], compute: Compute) -> bool:
+    if compute.scheduler or compute.workers_per_gpu or _photo_count(jobs) > SMALL_BUILD:
+        return False
+    if any(job.originals and not storage(job.originals.root).local for job in jobs):
+        return False  # The pool of decoders reads no URL.
+    if compute.device != "auto" or shutil.which("nvidia-smi"):
+        return compute.device == "cpu"  # Without importing torch, which a GPU's workers do.
+    from foveal.runtime.devices import CPU, find_devices
+
+    return find_devices("auto") == [CPU]
+
+
+def _photo_count(jobs: list[Job]) -> int:
+    return sum(len(job.shard.plan.ids) for job in jobs)
+
+
+def _show_progress(jobs: list[Job], finished: Iterable[Job]) -> None:
+    with progress("Building", _photo_count(jobs)) as advance:
+        for job in finished:
+            advance(len(job.shard.plan.ids))
+
+
+def _run_on_workers(
+    jobs: list[Job], stages: dict[str, Stage], compute: Compute, begin: Callable[[str], None]
+) -> None:
     folder = on_disk(jobs[0].shard.folder).absolute()
     lease = folder / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
     lease.touch()
@@ -58,14 +97,9 @@ def run_jobs(jobs: list[Job], compute: Compute, begin: Callable[[str], None]) ->
     check = Task(partial(_check_stages, stages), task_for(jobs[0]).paths)
     with compute.workers(len(jobs), check) as workers:
         begin(workers.where)
-        with progress("Building", sum(len(job.shard.plan.ids) for job in jobs)) as advance:
-            for job, _ in workers.run(
-                jobs,
-                task_for,
-                describe=lambda job: f"shard {job.shard.number}",
-                before_retry=partial(_mark_crashing_photos, workers.survives),
-            ):
-                advance(len(job.shard.plan.ids))
+        mark = partial(_mark_crashing_photos, workers.survives)
+        results = workers.run(jobs, task_for, lambda job: f"shard {job.shard.number}", mark)
+        _show_progress(jobs, (job for job, _ in results))
 
 
 def _mark_crashing_photos(survives: Callable[[Task], bool], job: Job) -> Job:

@@ -5,24 +5,26 @@ point, without harm.
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import chain
 
+import cv2
 import torch
 from threadpoolctl import threadpool_limits
 
 from foveal.pipeline.building.encoding import encode_views
 from foveal.pipeline.building.job import Job, lost_photo
 from foveal.pipeline.building.sharding import OriginalFiles
+from foveal.pipeline.photos.decoder_pool import DecoderPool
 from foveal.pipeline.photos.decoding import Reason, Rejected
 from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import Stage, run_stages
 from foveal.pipeline.stages.batch import Batch, batch_size_for, gpu_lock, prefers_canvas
-from foveal.runtime.cluster.resources import WorkerResources
-from foveal.runtime.storage import storage
+from foveal.runtime.cluster.resources import WorkerResources, plan_workers
+from foveal.runtime.storage import Location, storage
 from foveal.runtime.threads import in_batches, map_ahead
 from foveal.shards.codec import Array, Member, decode
 from foveal.shards.copies.signatures import signature
@@ -46,6 +48,24 @@ def check_ready(stages: dict[str, Stage], resources: WorkerResources) -> None:
     """Fetch or check whatever the stages need on this worker's device."""
     for stage in stages.values():
         stage.check_ready(use_canvas=prefers_canvas(torch.device(resources.device)))
+
+
+def build_here(jobs: list[Job]) -> Generator[Job]:
+    """Build shards on threads that each stand for a CPU worker, and yield each job as it ends."""
+    planned, decoders = plan_workers("cpu"), DecoderPool()
+    resources = WorkerResources("cpu", planned[0].threads)  # Other threads could round differently.
+
+    def build(job: Job) -> Job:
+        build_shard(replace(job, decoders=decoders), resources)
+        return job
+
+    torch_threads, cv2_threads = torch.get_num_threads(), cv2.getNumThreads()
+    try:
+        with threadpool_limits(1, "blas"):
+            yield from map_ahead(build, jobs, threads=len(planned), ahead=len(jobs))
+    finally:  # This process may go on to train.
+        torch.set_num_threads(torch_threads)
+        cv2.setNumThreads(cv2_threads)
 
 
 def build_shard(job: Job, resources: WorkerResources) -> None:
@@ -101,7 +121,7 @@ def _ingest(
         try:
             if file is None or photo_id in job.crashing:
                 raise Rejected(Reason.CRASHES if file else Reason.MISSING)
-            photo, member = job.stages.ingest.for_storing(originals.root / file)
+            photo, member = _decode(job, originals.root / file)
         except Rejected as reason:
             skip = Skip(photo_id, file or photo_id, str(reason))
             if photo_id not in job.keep or not (stored := _stored_copy(job, skip)):
@@ -118,6 +138,15 @@ def _ingest(
             output.signatures += photo_signature
             output.large += sample.photo.was_large
             yield sample
+
+
+def _decode(job: Job, path: Location) -> tuple[Photo, Member]:
+    if not job.decoders:
+        return job.stages.ingest.for_storing(path)
+    [result] = job.decoders.map(job.stages.ingest.for_storing, [str(path)])
+    if isinstance(result, Rejected):
+        raise result
+    return result
 
 
 def _stored_copy(job: Job, skip: Skip) -> tuple[Photo, Member] | None:

@@ -5,9 +5,12 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
+import torch
 import webdataset
+from threadpoolctl import threadpool_info
 
 from foveal.pipeline.building.build import build_shards, plan_build, run_stage
 from foveal.pipeline.building.sharding import OriginalFiles, plan_shards
@@ -107,6 +110,20 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
             "enhance",
         }
         assert contents(tmp_path) == contents(store.folder)
+
+    def test_a_cluster_gives_the_same_bytes_as_a_small_build(self, source, store, tmp_path):
+        build_shards(source, tmp_path, compute=Compute("cpu", workers_per_gpu=1))
+        assert contents(tmp_path) == contents(store.folder)
+
+    def test_a_small_build_needs_no_dask_and_restores_the_threads(self, tmp_path, monkeypatch):
+        def threads():
+            pools = {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
+            return torch.get_num_threads(), cv2.getNumThreads(), pools
+
+        monkeypatch.setattr(Compute, "workers", None)
+        source, before = rated_folder(tmp_path / "photos", 2, (64, 48)), threads()
+        build_shards(source, tmp_path / "out", views=["resized"], compute=Compute("cpu"))
+        assert threads() == before
 
     def test_a_rerun_touches_only_what_depends_on_it_and_a_build_keeps_it(self, source, store_copy):
         folder, before = store_copy.folder, times(store_copy.folder)

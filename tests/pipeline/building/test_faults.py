@@ -209,11 +209,14 @@ JpegImageFile.load_read = load_read
 """
 
 
-def test_a_photo_that_kills_workers_is_named_and_skipped(tmp_path):
+@pytest.mark.parametrize("options", [[], ["--workers-per-gpu=1"]], ids=["no cluster", "cluster"])
+def test_a_photo_that_kills_workers_is_named_and_skipped(tmp_path, options):
     source = rated_folder(tmp_path / "photos", 3, (64, 48))
     decoder = CRASHING_DECODER.format(files=["1.jpg"], crash="os.kill(os.getpid(), 9)")
     words = "--dataset=folder", "--root", source.root, "--out", tmp_path / "out", "--views=resized"
-    done = run("pipeline", "build-shards", *words, env=with_startup_code(tmp_path, decoder))
+    env = with_startup_code(tmp_path, decoder)
+    done = run("pipeline", "build-shards", *words, "--device=cpu", *options, env=env)
+    assert ("Workers keep dying" in done.stderr) == bool(options)
     assert "2 stored, 1 skipped" in done.stdout
     assert "kills the worker that decodes it: 1 (1.jpg)" in done.stdout
 

@@ -18,7 +18,6 @@ from tests.samples import contents
 from tests.scenery import landscape
 from tests.tools.score_files.test_groups import exif
 
-pytestmark = pytest.mark.usefixtures("without_a_cluster")
 CAMERA = "SN-4815162342"
 
 

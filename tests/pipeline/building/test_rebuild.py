@@ -14,7 +14,6 @@ from foveal.shards.status import status_of
 from tests.samples import contents, run
 from tests.scenery import landscape, versions
 
-pytestmark = pytest.mark.usefixtures("without_a_cluster")
 NAMES = [f"{'ab'[n < 3]}/{n}.jpg" for n in range(8)]  # Three in b, and five in a.
 SIDECAR = """<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">
 <rdf:Description xmlns:xmp="http://ns.adobe.com/xap/1.0/" xmp:Rating="{}"/></rdf:RDF>"""

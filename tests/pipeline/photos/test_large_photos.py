@@ -114,7 +114,7 @@ def test_a_draft_finds_damage_and_needs_no_end_marker():
 
 
 @pytest.fixture
-def build(tmp_path, without_a_cluster):
+def build(tmp_path):
     (tmp_path / "photos").mkdir()
 
     def build(files, **ingest):

@@ -16,8 +16,6 @@ from foveal.shards import open_shards
 from foveal.shards.recipe import ViewSpec
 from tests.samples import contents, rated_folder, times, touched
 
-pytestmark = pytest.mark.usefixtures("without_a_cluster")
-
 
 @dataclass(frozen=True)
 class Invert(Stage):

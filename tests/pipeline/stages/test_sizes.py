@@ -32,7 +32,6 @@ def test_the_default_size_is_not_recorded_so_earlier_stores_stay_fresh():
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("without_a_cluster")
 def test_interest_and_enhance_follow_the_size_of_resized(tmp_path):
     photos, out = rated_folder(tmp_path / "photos", 2, (400, 300)), tmp_path / "out"
     build_shards(photos, out, views=["enhanced", "padded"])
