@@ -39,8 +39,10 @@ def test_every_command_works_as_written(capsys):
                 sys.path.insert(0, str(Path.cwd()))
                 runpy.run_path(first, run_name="__main__")
             outputs[first] = capsys.readouterr().out
-        else:  # The stage is built by a real command, whose workers have to find the file.
-            outputs[first] = run(*words).stdout if first == "run-stage" else invoke(line)
+        elif first == "run-stage":  # The option starts a cluster, whose workers must find the file.
+            outputs[first] = run(*words, "--workers-per-gpu=1").stdout
+        else:
+            outputs[first] = invoke(line)
 
     assert len(losses("colour")) == 5 and losses("colour")[-1] < losses("colour")[0]
     invoke("train run --shards data/shards --model my_models:MeanColour --out runs/emd")
