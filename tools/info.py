@@ -9,6 +9,7 @@ import click
 from foveal.runtime.commands import PATH, json_option
 from foveal.runtime.text import command, pluralize
 from foveal.train.builtin import COMBINED
+from foveal.train.schedule import RIDGE
 
 Description = dict[str, Any]
 
@@ -78,13 +79,12 @@ def _facts(about: Description) -> Iterator[tuple[str, str]]:
 
 
 def _training(about: Description) -> Iterator[tuple[str, str]]:
-    from foveal.train.schedule import RIDGE
-
     phases = about["schedule"][about["model"]]
     for number, phase in enumerate(phases):
         name = f"{phase['name']}: " if phase["name"] != "all" else ""
         how = f"{pluralize(phase['epochs'], 'epoch')} of {phase['optimizer']} at {phase['lr']:g}"
-        how = "ridge regression" if phase["optimizer"] == RIDGE else how
+        if phase["optimizer"] == RIDGE:
+            how = "ridge regression"
         yield "" if number else "Schedule", name + how
     if any(phase["optimizer"] != RIDGE for phase in phases):
         chosen = {name: about["settings"].get(name) for name in OPTIONS}

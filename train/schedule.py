@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from foveal.train.settings import Settings, option_name
+from foveal.train.settings import Settings
 
 RIDGE = "ridge"  # In place of an optimizer: the model fits its head in one step.
 PHASE_OPTIONS = ("epochs", "lr", "optimizer", "weight_decay")
@@ -50,14 +50,3 @@ def resolve_schedule(settings: Settings, phases: list[PhasePlan]) -> Settings:
     if head:
         return replace(settings, head_epochs=head.epochs, head_lr=head.lr)
     return replace(settings, head_epochs=None, head_lr=None)
-
-
-def unused_options(phases: list[PhasePlan], settings: Settings) -> list[str]:
-    """The options that the user gave, and that no phase uses."""
-    phases = [phase for phase in phases if phase.uses_gradients]
-    unused = [] if phases else [*PHASE_OPTIONS, "max_steps", "batch_size"]
-    if phases and all(phase.frozen for phase in phases):
-        unused += ["epochs", "lr"] if settings.head_epochs else ["lr"]
-    unused += [] if any(phase.frozen for phase in phases) else ["head_epochs", "head_lr"]
-    unused += [] if any(phase.optimizer == "sgd" for phase in phases) else ["momentum"]
-    return [option_name(n) for n in unused if getattr(settings, n) != getattr(Settings, n)]

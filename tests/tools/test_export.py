@@ -2,8 +2,10 @@ import json
 import re
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from PIL import Image
@@ -59,7 +61,8 @@ def test_a_model_that_needs_the_whole_photo_is_refused(trained, tmp_path):
 
 
 def test_a_graph_that_fails_its_check_is_not_written(exported, trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_to_onnx", lambda _: exported.read_bytes())
+    other_graph = Mock(model_proto=onnx.load(exported))
+    monkeypatch.setattr("torch.onnx.export", Mock(return_value=other_graph))
     with pytest.raises(FovealError, match="was not written"):
         export.export(trained("dinov2"), tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())

@@ -246,7 +246,8 @@ def test_a_damaged_tar_on_one_machine_ends_the_other_too(uneven, tmp_path):
 
 def test_each_rank_takes_its_own_gpu_and_none_share_one(monkeypatch):
     gpus = [torch.device("cuda", index) for index in range(2)]
-    monkeypatch.setattr("foveal.runtime.devices._usable_gpus", lambda: gpus)
+    devices = {"auto": gpus, "cuda:1": gpus[1:]}
+    monkeypatch.setattr(distributed, "find_devices", devices.get)
     monkeypatch.setattr(distributed, "is_distributed", lambda: True)
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")

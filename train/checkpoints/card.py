@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from foveal.runtime.weights import Origin
-from foveal.shards.recipe import Parameters, Recipe
+from foveal.shards.recipe import CLASS, Parameters, Recipe
 from foveal.shards.store import Store
 from foveal.train.checkpoints.migration import from_version_1
 from foveal.train.checkpoints.recipe_check import check_code, check_recipe, check_versions
@@ -50,6 +50,20 @@ class Card:
                 "pretrained": [Origin(**origin) for origin in fields["pretrained"]],
             }
         return cls(**{**fields, **parsed, "task": task})
+
+    @property
+    def phases(self) -> list[PhasePlan]:
+        return self.schedule[self.settings.model]
+
+    @property
+    def architecture(self) -> dict[str, Any]:
+        """The settings that decide which weights the model has."""
+        return {key: getattr(self.settings, key) for key in ("model", "backbone", "tap", "views")}
+
+    @property
+    def own_stages(self) -> list[str]:
+        """The import paths of the user's stages that make its views."""
+        return [str(stage[CLASS]) for stage in self.recipe.values() if CLASS in stage]
 
     def check_fits(self, store: Store) -> None:
         """Refuse a store whose recipe differs from the run's."""

@@ -19,7 +19,7 @@ from foveal.runtime.files import atomic_write, inside
 from foveal.runtime.run_files import BEST
 from foveal.runtime.transfers import as_bytes
 from foveal.shards.copies.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES
-from foveal.shards.recipe import CLASS, digest
+from foveal.shards.recipe import digest
 from foveal.train.checkpoints.card import Card
 from foveal.train.checkpoints.own_code import advice_on_edit
 from foveal.train.checkpoints.state import TrainState
@@ -113,10 +113,9 @@ class Checkpoint:
     def identity(self) -> str:
         """A short hash of all that decides its scores, with the user's code as it is now."""
         card, settings = self.card, self.card.settings
-        stages = [parameters[CLASS] for parameters in card.recipe.values() if CLASS in parameters]
         code = [] if settings.model in MODELS else [plugins.identity("model", settings.model)]
-        code += [plugins.identity("stage", path) for path in stages]
-        architecture = settings.model, settings.backbone, settings.tap, settings.views
+        code += [plugins.identity("stage", path) for path in card.own_stages]
+        architecture = tuple(card.architecture.values())
         parts = [part.digest() for part in self.parts.values()]
         scale = str(card.task.scale)
         digests = [each.digest for each in code]

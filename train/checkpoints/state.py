@@ -23,6 +23,11 @@ class Epoch:
     settled: bool = True
     cross_val: Metrics | None = None  # Of a ridge head, over the training photos.
 
+    def merit(self, metric: str) -> tuple[float, float]:
+        """The metric and the negated loss on validation, so that higher is better in both."""
+        value = self.val[metric]
+        return -math.inf if value is None else value, -(self.val_loss or 0)
+
 
 @dataclass
 class TrainState:
@@ -52,18 +57,16 @@ class TrainState:
 
         The loss breaks ties. With `needs_both`, the metric and the loss must each be better.
         """
-
-        def rank_key(one: Epoch) -> tuple[float, float]:
-            value = one.val[str(metric)]
-            return -math.inf if value is None else value, -(one.val_loss or 0)
-
         best = None if self.best is None else self.epochs[self.best]
-        if best and best.settled and metric:
-            new, old = rank_key(epoch), rank_key(best)
-            if epoch.settled and (all(map(operator.gt, new, old)) if needs_both else new > old):
-                self.best = len(self.epochs)
-        elif epoch.settled or not (best and best.settled):
+        if not (best and best.settled):
+            is_best = True
+        elif epoch.settled and metric:
+            new, old = epoch.merit(metric), best.merit(metric)
+            is_best = all(map(operator.gt, new, old)) if needs_both else new > old
+        else:
+            is_best = epoch.settled
+        if is_best:
             self.best = len(self.epochs)
         self.epochs.append(epoch)
         self.epoch_loss = 0.0
-        return self.best == len(self.epochs) - 1
+        return is_best

@@ -35,7 +35,6 @@ from foveal.train.models.inputs import views_of
 
 PHOTOS_PER_FILE = 256
 STORE_FOLDER, RUN_FOLDER = "features", ".features"
-HEAD_MODULES = ("head.", "whiten.")
 
 open_file = partial(safe_open, framework="numpy")
 
@@ -67,18 +66,20 @@ class FeatureCache:
         def join_inputs(features: Features) -> Tensor:
             return torch.stack([batch for column in features for batch in column], 1).flatten(1)
 
-        self.folder.mkdir(parents=True, exist_ok=True)
         remaining = (variant.key(source.reader.digests[row]) for row in rows)
         inputs = sum(map(len, source.model.columns))
         title = "Computing features" + ("" if variant == ORIGINAL else " of augmented photos")
         for joined in _in_files(source.map_features(title, join_inputs, rows, variant)):
             features = joined.reshape(len(joined), inputs, -1)
-            digests = [next(remaining) for _ in features]
-            path = self.folder / f"{digest(digests)}.safetensors"
-            # Every rank writes it, as each may have a disk of its own.
-            with atomic_write(path, shared=True) as file:
-                file.write(save({"features": features}, {"digests": " ".join(digests)}))
-            self._index(path, digests)
+            self.add([next(remaining) for _ in features], features)
+
+    def add(self, digests: list[str], features: FeatureArray) -> None:
+        """Write one file. Every rank does, as each may have a disk of its own."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        path = self.folder / f"{digest(digests)}.safetensors"
+        with atomic_write(path, shared=True) as file:
+            file.write(save({"features": features}, {"digests": " ".join(digests)}))
+        self._index(path, digests)
 
     def read(self, digests: Sequence[str], opener: Callable[[Path], Any]) -> FeatureArray:
         places = map(self._places.__getitem__, digests)
@@ -164,24 +165,28 @@ def precision_on(device: torch.device) -> str:
     return f"bfloat16-{device.type}" if has_fast_bfloat16(device) else "fp32"
 
 
-def shared_folder(model: Model, store: Store, precision: str | None = None) -> Path:
-    """Where every run finds this backbone's features: in the store, if it can be written to.
+def features_name(model: Model, views: list[str], precision: str | None = None) -> str:
+    """The name of a cache of this backbone's features. `views` are digests of how those are made.
 
-    Each precision has its own folder. By default, it is that of the model's device.
+    Each precision has its own. By default, it is that of the model's device.
     """
     checksum = 0
     for name, tensor in model.state_dict().items():
-        if not name.startswith(HEAD_MODULES):
+        if name.partition(".")[0] not in model.head_modules:
             checksum = crc32(as_bytes(tensor), checksum)
-    recipe = store.manifest.recipe
-    views = [recipe.digests[recipe.writer_of(view)] for view in views_of(model.columns)]
-    views += _own_views_checksums(store, views_of(model.columns))
-    name = type(model).__name__.lower()
     code = plugins.digests_of(type(model))  # A user may edit their own `encode`.
     if code:  # An option may change their features and no weights.
         code += model.encoder_options
-    key = f"{name}-{digest([model.features_version, checksum, model.columns, views, *code])[:16]}"
-    key += f"-{precision or precision_on(next(model.parameters()).device)}"
+    key = digest([model.features_version, checksum, model.columns, views, *code])[:16]
+    precision = precision or precision_on(next(model.parameters()).device)
+    return f"{type(model).__name__.lower()}-{key}-{precision}"
+
+
+def shared_folder(model: Model, store: Store, precision: str | None = None) -> Path:
+    """Where every run finds this backbone's features: in the store, if it can be written to."""
+    recipe, views = store.manifest.recipe, views_of(model.columns)
+    digests = [recipe.digests[recipe.writer_of(view)] for view in views]
+    key = features_name(model, digests + _own_views_checksums(store, views), precision)
     if (local := storage(store.folder).local) and os.access(local, os.W_OK):
         return inside(local, f"{STORE_FOLDER}/{key}")
     return cache_folder() / STORE_FOLDER / key

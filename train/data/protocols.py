@@ -20,8 +20,8 @@ PROTOCOLS = ("store", "all", *PROPORTIONS)
 FOLD_PROPORTIONS: Proportions = (9, 1, 0)
 
 
-def apply_protocol(labels: Labels, manifest: Manifest, settings: Settings) -> tuple[list[str], str]:
-    """Each photo's split, and a summary of how they were made."""
+def apply_protocol(labels: Labels, manifest: Manifest, settings: Settings) -> list[str]:
+    """Each photo's split."""
     check_choice("protocol", settings.protocol, PROTOCOLS)
     seed = settings.split_seed
     if settings.fold and settings.protocol != "store":
@@ -29,27 +29,40 @@ def apply_protocol(labels: Labels, manifest: Manifest, settings: Settings) -> tu
     if settings.max_variance is not None and not labels.has_votes.any():
         raise FovealError("--max-variance needs histograms of votes, and these labels have none.")
     if settings.fold:
-        splits, summary = _fold(labels, settings.fold, seed), f"fold {settings.fold}, seed {seed}"
+        splits = _fold(labels, settings.fold, seed)
     elif settings.protocol == "store":
         if seed:
             raise FovealError("--split-seed needs --protocol or --fold: stored splits are fixed.")
-        splits, summary = labels.splits, manifest.protocol
+        splits = labels.splits
     elif settings.protocol == "all":
-        splits, summary = ["train"] * len(labels), "every photo trains"
+        splits = ["train"] * len(labels)
     else:
         splits = hash_splits(labels.split_keys, PROPORTIONS[settings.protocol], seed)
-        summary = f"the {settings.protocol} protocol, seed {seed}"
 
     left_out = np.zeros(len(labels), bool)
     if settings.protocol == "ffven":
         left_out |= labels.scores == 5
-        summary += ", without means of exactly 5"
     if settings.max_variance is not None:
         squares = (np.array(manifest.scale.ratings) - labels.scores[:, None]) ** 2
         votes = labels.votes
         left_out |= (votes * squares).sum(axis=1) > settings.max_variance * votes.sum(axis=1)
+    return np.where(left_out, LEFT_OUT, splits).tolist()
+
+
+def describe_protocol(settings: Settings, manifest: Manifest, folds: int | None = None) -> str:
+    """How the splits were made, in words. With `folds`, it speaks of all of them together."""
+    if settings.fold:
+        which = f"{folds} folds, pooled" if folds else f"fold {settings.fold}"
+        summary = f"{which}, seed {settings.split_seed}"
+    elif settings.protocol in PROPORTIONS:
+        summary = f"the {settings.protocol} protocol, seed {settings.split_seed}"
+    else:
+        summary = "every photo trains" if settings.protocol == "all" else manifest.protocol
+    if settings.protocol == "ffven":
+        summary += ", without means of exactly 5"
+    if settings.max_variance is not None:
         summary += f", variance at most {settings.max_variance:g}"
-    return np.where(left_out, LEFT_OUT, splits).tolist(), summary
+    return summary
 
 
 def _fold(labels: Labels, fold: str, seed: int) -> list[str]:

@@ -12,7 +12,7 @@ from foveal.shards.copies.signatures import Signatures
 from foveal.shards.labels import Labels, Rows
 from foveal.shards.reader import Reader
 from foveal.shards.store import Store
-from foveal.train.data.protocols import LEFT_OUT, apply_protocol
+from foveal.train.data.protocols import LEFT_OUT, apply_protocol, describe_protocol
 from foveal.train.data.task import Task
 from foveal.train.settings import Settings
 
@@ -37,7 +37,8 @@ class RunData:
                 "with --labels naming your table of ratings."
             )
         reader = store.reader(views)
-        splits, protocol = apply_protocol(reader.labels, store.manifest, settings)
+        splits = apply_protocol(reader.labels, store.manifest, settings)
+        protocol = describe_protocol(settings, store.manifest)
         return cls(store, reader, replace(reader.labels, splits=splits), protocol)
 
     def rows(self, splits: Collection[str], task: Task | None = None) -> Rows:

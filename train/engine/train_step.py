@@ -76,7 +76,7 @@ class TrainStep:
         device = trained[0].device
         lr = torch.tensor(phase.lr, device=device)  # A tensor, so that a CUDA graph sees it change.
         options: dict[str, Any] = {"lr": lr, "weight_decay": phase.weight_decay, "fused": True}
-        use_graph = _can_use_cuda_graph(model, settings, phase, device)
+        use_graph = can_use_cuda_graph(model, settings, phase, device)
         self._graph_step = CudaGraphStep(batch_size) if use_graph else None
         self._optimizer: torch.optim.Optimizer
         if phase.optimizer == "sgd":
@@ -117,7 +117,7 @@ class TrainStep:
         return self._optimizer.state_dict()
 
 
-def _can_use_cuda_graph(
+def can_use_cuda_graph(
     model: Model, settings: Settings, phase: PhasePlan, device: torch.device
 ) -> bool:
     if not backend_of(device).has_graphs or distributed.is_distributed():

@@ -51,7 +51,7 @@ class Trainer:
         self.saver, self.data, self.device, self.init = saver, data, device, init
         self.model, card = saver.model, saver.card
         self.settings, self.task = card.settings, card.task
-        self.phases = card.schedule[self.settings.model]
+        self.phases = card.phases
         self.state = last.train_state() if last else TrainState()
         self.validation_scores = last.validation_scores if last else []
         self.train_rows, self.val_rows = (self.data.rows([s], self.task) for s in ("train", "val"))
@@ -76,7 +76,7 @@ class Trainer:
         self.best_by = metric if can_choose else None
         if not can_choose and self.phases[-1].uses_gradients:
             say("There are too few validation photos to pick the best epoch, so the last is kept.")
-        judged = validation or self.data.labels.take(self.train_rows)
+        judged = validation if len(validation) else self.data.labels.take(self.train_rows)
         self.state.constant = constant_baseline(self.task, judged, np.array(card.mean_target))
         self.logger = Logger(saver.folder, self.state, metric)
 

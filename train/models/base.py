@@ -86,6 +86,7 @@ class Model(nn.Module, ABC):
     can_replay = False  # Whether a CUDA graph can hold a step, and pad its batch with zeros.
     # For a model that has `fit_head`: its solver for each --loss, and under None the default one.
     head_solvers: ClassVar[Mapping[str | None, str]] = {}
+    head_modules: ClassVar[tuple[str, ...]] = ("head", "whiten")  # `encode` uses none of these.
     features_version: ClassVar[int] = 1  # Raise it when `encode` changes, to drop cached features.
     backbone_is_pretrained = False  # And unchanged, so that other runs can share its features.
 
@@ -147,6 +148,10 @@ class Model(nn.Module, ABC):
 
     def fit_head(self, data: HeadData) -> tuple[dict[str, Tensor], Floats]:
         """Return the head's weights, and each photo's cross-validated probabilities."""
+        raise NotImplementedError
+
+    def reset_head(self, outputs: int) -> None:
+        """Replace the head that `fit_head` fills in, to fit another on the same backbone."""
         raise NotImplementedError
 
     def replays(self, *, frozen: bool) -> bool:

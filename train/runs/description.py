@@ -7,7 +7,6 @@ from typing import Any
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.run_files import BEST
-from foveal.shards.recipe import CLASS
 from foveal.train.builtin import DESCRIPTIONS, NAMES, heads_of, terms_of
 from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
@@ -34,12 +33,13 @@ def describe(run: Path) -> Description:
     if checkpoint.resume and epoch and epoch.step != state.step:
         epoch = None  # last.pt was saved during an epoch.
 
+    own_model = [] if settings.model in MODELS else [settings.model]
     init = settings.init
     start = next((name for name in NAMES if init and load_builtin(name).digest() == init), None)
     return {
         "model": settings.model,
         "builtin": builtin,
-        "about": DESCRIPTIONS.get(str(builtin)),
+        "about": DESCRIPTIONS[builtin] if builtin else None,
         "backbone": settings.backbone,
         "digest": checkpoint.digest(),
         "views": card.views,
@@ -48,7 +48,7 @@ def describe(run: Path) -> Description:
         "outputs": task.output_names,
         "is_classifier": task.is_classifier,
         "high": task.rule,
-        "needs_code": _own_code(checkpoint),
+        "needs_code": own_model + card.own_stages,
         "pretrained": [asdict(origin) for origin in card.pretrained],
         "init": start or init,
         # A built-in model's card names only the layout that its photos were read in.
@@ -89,10 +89,3 @@ def _results(epoch: Epoch | None, state: TrainState) -> Description:
         "cross_validation": epoch and epoch.cross_val,
         "constant": state.constant,
     }
-
-
-def _own_code(checkpoint: Checkpoint) -> list[str]:
-    """The model and the stages that Foveal does not have, which a user must supply to score."""
-    card = checkpoint.card
-    stages = [str(parameters[CLASS]) for parameters in card.recipe.values() if CLASS in parameters]
-    return stages if card.settings.model in MODELS else [card.settings.model, *stages]

@@ -30,10 +30,10 @@ from foveal.train.runs.more_epochs import (
     asks_for_more,
     ends_at_max_steps,
     extended,
-    last_phase,
     with_epochs_of,
 )
-from foveal.train.settings import option_name
+
+START_ANEW = "To start anew, change --out or add --overwrite."
 
 
 class RunStatus(StrEnum):
@@ -103,13 +103,14 @@ def _check_same_run(folder: Path, earlier: Card, card: Card, store: Store) -> No
         except FovealError as error:
             raise RunMismatch(str(error)) from None
         raise RunMismatch(f"{folder} holds a run on other photos, labels or splits.")
+    for cause in "model", "fine_tune":  # Other settings follow from these.
+        if cause in differences:
+            # Fine-tuning was once the default on a GPU.
+            lacks_option = cause == "fine_tune" and earlier.settings.fine_tune
+            advice = " To resume it, add --fine-tune." if lacks_option else ""
+            raise RunMismatch(f"{folder} holds a run with {differences[cause]}.{advice}")
     if differences:
-        # Other settings follow from these.
-        causes = [differences[name] for name in ("model", "fine_tune") if name in differences]
-        shown = causes[:1] or differences.values()
-        needs_option = shown == [option_name("fine_tune")]  # It was once the default on a GPU.
-        advice = " To resume it, add --fine-tune." * needs_option
-        raise RunMismatch(f"{folder} holds a run with {', '.join(shown)}.{advice}")
+        raise RunMismatch(f"{folder} holds a run with {', '.join(differences.values())}.")
     if earlier.schedule != card.schedule:
         raise RunMismatch(f"{folder} holds a run with another schedule, as its {SUMMARY} shows.")
     for name in earlier.own_code:
@@ -123,8 +124,8 @@ def _check_same_run(folder: Path, earlier: Card, card: Card, store: Store) -> No
 def _extend(folder: Path, earlier: Card, card: Card, store: Store) -> Card:
     """The card of the `earlier` run, with the epochs that `card` gives its last phase."""
     _check_same_run(folder, earlier, shorter := with_epochs_of(earlier, card), store)
-    epochs = last_phase(card).epochs
-    if epochs > last_phase(earlier).epochs:
+    epochs = card.phases[-1].epochs
+    if epochs > earlier.phases[-1].epochs:
         if ends_at_max_steps(earlier):
             raise RunMismatch(
                 f"{folder} holds a run that --max-steps {earlier.settings.max_steps} ends, "
@@ -150,7 +151,7 @@ def choose_run_dir(
             return folder, resume
     except RunMismatch as error:
         if not overwrite:
-            raise FovealError(f"{error} To start anew, change --out or add --overwrite.") from None
+            raise FovealError(f"{error} {START_ANEW}") from None
     say(f"The run in {folder} stays until the new one is finished.")
     return folder / REPLACEMENT, _inspect_replacement(folder, card, store)
 

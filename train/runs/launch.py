@@ -24,6 +24,7 @@ from foveal.train.engine.saver import CheckpointSaver
 from foveal.train.engine.trainer import Trainer
 from foveal.train.metrics import TITLES, warn_of_collapse
 from foveal.train.models import MODELS
+from foveal.train.models.base import Model
 from foveal.train.runs.directory import (
     ResumeState,
     RunStatus,
@@ -31,9 +32,8 @@ from foveal.train.runs.directory import (
     choose_run_dir,
     remove_run,
 )
-from foveal.train.runs.more_epochs import last_phase
+from foveal.train.runs.method import warn_of_unused_options
 from foveal.train.runs.plan import RunPlan
-from foveal.train.schedule import unused_options
 from foveal.train.settings import Settings
 
 MIN_GAIN = 0.01  # A head starts at the constant answer, and can be this much better by luck.
@@ -49,19 +49,18 @@ def train(
     save_seconds: float = 60,
     init: Checkpoint | None = None,
     parents: dict[str, Path] | None = None,
+    model: Model | None = None,
 ) -> Card:
     """Train into `folder`, or finish the same run there.
 
     It starts from `init`, else from its model's parents, which are runs of their own: in the
     folders that `parents` gives, or in subfolders. With `overwrite`, the run that is in `folder`
-    stays until this one is finished.
+    stays until this one is finished. A `model` that has `fit_head` lends its loaded backbone, and
+    ends with the new weights.
     """
-    plan = RunPlan.create(store, settings, device, init)
-    phases = plan.card.schedule[settings.model]
-    if parents is None and (unused := unused_options(phases, settings)):
-        has_head_lr = "--lr" in unused and any(phase.uses_gradients for phase in phases)
-        advice = " Its head takes --head-lr." * has_head_lr
-        warn(f"{settings.model} ignores {' and '.join(unused)}.{advice}")
+    plan = RunPlan.create(store, settings, device, init, model)
+    if parents is None:
+        warn_of_unused_options(settings, plan.card.phases)
     with ExitStack() as lock:
 
         def begin() -> tuple[Path, ResumeState, Card]:
@@ -102,7 +101,8 @@ def _begin(plan: RunPlan, folder: Path, resume: ResumeState) -> Card:
         return card
     if resume.last:
         say(f"Resuming {folder} from its last checkpoint.")
-        if (before := last_phase(resume.last.card).epochs) < (phase := last_phase(card)).epochs:
+        before, phase = resume.last.card.phases[-1].epochs, card.phases[-1]
+        if before < phase.epochs:
             part = "It" if phase.name == "all" else f"Only its {phase.name} phase"
             say(f"{part} grows, from {before} to {phase.epochs} epochs.")
         resume.last.load_into(plan.model)

@@ -14,14 +14,11 @@ from foveal.shards.store import Store
 from foveal.train import distributed
 from foveal.train.checkpoints.card import Card
 from foveal.train.checkpoints.checkpoint import Checkpoint
-from foveal.train.runs.directory import RunMismatch, RunStatus, inspect_run_dir
+from foveal.train.runs.directory import START_ANEW, RunMismatch, RunStatus, inspect_run_dir
 from foveal.train.runs.launch import train
-from foveal.train.runs.more_epochs import last_phase
 from foveal.train.runs.plan import RunPlan
 from foveal.train.runs.series import Series, read_series
 from foveal.train.settings import Settings
-
-START_ANEW = "To start anew, change --out or add --overwrite."
 
 
 def run_status(
@@ -124,7 +121,7 @@ def _to_train(
 
 def _check_one_schedule(folder: Path, cards: list[Card]) -> None:
     """Refuse to mix runs whose last phase grows with new ones, in which every phase would."""
-    for grown in (card for card in cards if last_phase(card).first_epochs):
+    for grown in (card for card in cards if card.phases[-1].first_epochs):
         if any(card.schedule != grown.schedule for card in cards):
             head = grown.settings.head_epochs
             fix = f"Add --head-epochs {head}. " if head and len(grown.schedule) == 1 else ""

@@ -35,7 +35,8 @@ def is_unfinished(run: Path) -> bool:
 
 def check_finished(run: Path) -> None:
     if is_unfinished(run):
-        so_far = f", or give {run / BEST} for its best epoch so far" * (run / BEST).exists()
+        best = run / BEST
+        so_far = f", or give {best} for its best epoch so far" if best.exists() else ""
         raise FovealError(
             f"The run in {run} is unfinished. Repeat its command to finish it{so_far}."
         )

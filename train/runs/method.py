@@ -1,4 +1,4 @@
-"""Checks the options that change how a model learns: augmentation, loss, warm-up and dropout."""
+"""Checks the options that change how a model learns, against what its phases use."""
 
 from dataclasses import replace
 
@@ -6,12 +6,13 @@ import torch
 
 from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError, check_choice
+from foveal.runtime.terminal import warn
 from foveal.train.data.augmentation import AUGMENTATIONS
 from foveal.train.data.task import Task
 from foveal.train.engine.losses import default_loss, get_loss
 from foveal.train.models.base import Model
-from foveal.train.schedule import PhasePlan
-from foveal.train.settings import Settings
+from foveal.train.schedule import PHASE_OPTIONS, PhasePlan
+from foveal.train.settings import Settings, option_name
 
 
 def resolve_method(
@@ -41,6 +42,23 @@ def resolve_method(
         raise FovealError("--loss rank compares the photos of a batch. Raise --batch-size.")
     _try_loss(loss, task.outputs)
     return replace(settings, loss=loss)
+
+
+def warn_of_unused_options(settings: Settings, phases: list[PhasePlan]) -> None:
+    """Name the options that the user gave, and that no phase uses."""
+    phases = [phase for phase in phases if phase.uses_gradients]
+    unused, advice = [], ""
+    if not phases:
+        unused += [*PHASE_OPTIONS, "max_steps", "batch_size"]
+    elif all(phase.frozen for phase in phases):
+        unused += ["epochs", "lr"] if settings.head_epochs else ["lr"]
+        advice = " Its head takes --head-lr." if settings.lr else ""
+    if not any(phase.frozen for phase in phases):
+        unused += ["head_epochs", "head_lr"]
+    if not any(phase.optimizer == "sgd" for phase in phases):
+        unused += ["momentum"]
+    if given := [option_name(n) for n in unused if getattr(settings, n) != getattr(Settings, n)]:
+        warn(f"{settings.model} ignores {' and '.join(given)}.{advice}")
 
 
 def _try_loss(name: str, outputs: int) -> None:

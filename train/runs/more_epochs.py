@@ -7,17 +7,13 @@ from foveal.train.checkpoints.card import Card
 from foveal.train.schedule import PhasePlan, resolve_schedule
 
 
-def last_phase(card: Card) -> PhasePlan:
-    return card.schedule[card.settings.model][-1]
-
-
 def asks_for_more(earlier: Card, card: Card) -> bool:
     """Whether `card` has more epochs than `earlier`, or repeats the command that extended it."""
 
     def names(one: Card) -> dict[str, list[str]]:
         return {model: [phase.name for phase in phases] for model, phases in one.schedule.items()}
 
-    done, asked = last_phase(earlier), last_phase(card).epochs
+    done, asked = earlier.phases[-1], card.phases[-1].epochs
     # --epochs sets a head phase too. Any other length for it is another run.
     keeps_head = card.settings.head_epochs in (earlier.settings.head_epochs, asked)
     is_repeat = asked == done.epochs and done.first_epochs is not None
@@ -38,14 +34,14 @@ def with_epochs_of(earlier: Card, card: Card) -> Card:
 
 def extended(card: Card, epochs: int) -> Card:
     """`card`, with this many epochs in its last phase."""
-    *before, last = card.schedule[card.settings.model]
+    *before, last = card.phases
     longer = replace(last, epochs=epochs, first_epochs=last.first_epochs or last.epochs)
     return _with_schedule(card, card.schedule | {card.settings.model: [*before, longer]})
 
 
 def ends_at_max_steps(card: Card) -> bool:
     """Whether --max-steps ends the last phase, so that more epochs would add no step."""
-    steps = last_phase(card).epochs * math.ceil(card.photos["train"] / card.settings.batch_size)
+    steps = card.phases[-1].epochs * math.ceil(card.photos["train"] / card.settings.batch_size)
     return steps >= (card.settings.max_steps or math.inf)
 
 

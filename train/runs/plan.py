@@ -39,7 +39,6 @@ from foveal.train.schedule import PhasePlan, resolve_schedule, with_options
 from foveal.train.settings import Settings, option_name
 
 LIBRARIES = ("foveal", "torch", "torchvision", "timm", "numpy", "pillow")
-ARCHITECTURE = ("model", "backbone", "tap", "views")
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,12 @@ class RunPlan:
 
     @classmethod
     def create(
-        cls, store: Store, settings: Settings, device_name: str, init: Checkpoint | None = None
+        cls,
+        store: Store,
+        settings: Settings,
+        device_name: str,
+        init: Checkpoint | None = None,
+        model: Model | None = None,
     ) -> Self:
         """Resolve every default, leave out the copies, and check that the run can train."""
         model_type = model_class(settings)
@@ -105,7 +109,10 @@ class RunPlan:
         used = rows["train"], rows["val"]
         schedule = _parents_schedules(settings, task)
         torch.manual_seed(settings.seed)
-        model = new_model(model_type, settings, task.outputs)
+        if model is None:
+            model = new_model(model_type, settings, task.outputs)
+        else:
+            model.reset_head(task.outputs)
         phases = schedule[settings.model] = _plan_phases(model, settings)
         settings = resolve_method(settings, model, phases, task)
         card = Card(
@@ -141,12 +148,11 @@ class RunPlan:
 
 def inherit_architecture(init: Checkpoint, settings: Settings, chosen: Collection[str]) -> Settings:
     """`settings` with the earlier run's architecture, which no `chosen` option may contradict."""
-    architecture = {name: getattr(init.card.settings, name) for name in ARCHITECTURE}
-    inherited = replace(settings, **architecture, init=init.digest())
+    inherited = replace(settings, **init.card.architecture, init=init.digest())
     model = model_class(inherited)
-    for name in (name for name in ARCHITECTURE if name in chosen):
+    for name in init.card.architecture:
         asked = replace(inherited, **{name: getattr(settings, name)})
-        if model.resolve(asked) != inherited:
+        if name in chosen and model.resolve(asked) != inherited:
             raise FovealError(f"--init decides {option_name(name)}, so leave that option out.")
     return inherited
 

@@ -6,7 +6,7 @@ import pytest
 
 from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Labels, Scale
-from foveal.train.data.protocols import apply_protocol
+from foveal.train.data.protocols import apply_protocol, describe_protocol
 from foveal.train.data.task import AVA_SCALE, Task
 from foveal.train.settings import Settings
 
@@ -60,7 +60,7 @@ def many():
     [("ffven", (0.9216, 0.0744, 0.0039)), ("photonet", (0.840, 0.060, 0.100))],
 )
 def test_protocols_split_in_their_papers_proportions(many, protocol, shares):
-    splits, _ = apply_protocol(many, AVA, Settings(protocol=protocol))
+    splits = apply_protocol(many, AVA, Settings(protocol=protocol))
     counts = Counter(splits)
     assert [counts[s] / len(many) for s in ("train", "val", "test")] == pytest.approx(
         shares, rel=0.2
@@ -69,13 +69,16 @@ def test_protocols_split_in_their_papers_proportions(many, protocol, shares):
 
 
 def test_the_stores_splits_are_the_default_and_variance_can_leave_photos_out(many):
-    assert apply_protocol(many, AVA, Settings()) == (many.splits, "the list")
-    splits, phrase = apply_protocol(many, AVA, Settings(max_variance=0.25))
+    assert apply_protocol(many, AVA, Settings()) == many.splits
+    assert describe_protocol(Settings(), AVA) == "the list"
+    assert describe_protocol(Settings(fold="1/2"), AVA, 2) == "2 folds, pooled, seed 0"
+    settings = Settings(max_variance=0.25)
+    splits, phrase = apply_protocol(many, AVA, settings), describe_protocol(settings, AVA)
     assert splits[:3] == ["train", "left out", "train"] and "0.25" in phrase
 
 
 def test_folds_test_every_photo_once(many):
-    folds = np.array([apply_protocol(many, AVA, Settings(fold=f"{n}/3"))[0] for n in (1, 2, 3)])
+    folds = np.array([apply_protocol(many, AVA, Settings(fold=f"{n}/3")) for n in (1, 2, 3)])
     assert ((folds == "test").sum(axis=0) == 1).all()
     with pytest.raises(FovealError, match="such as 2/5"):
         apply_protocol(many, AVA, Settings(fold="4/3"))

@@ -18,12 +18,13 @@ from foveal.train.data import loader as loading
 from foveal.train.data.loader import Loader
 from foveal.train.data.sampler import sample_epoch
 from foveal.train.engine import cuda_graph, losses
-from foveal.train.engine.train_step import TrainStep
+from foveal.train.engine.train_step import TrainStep, can_use_cuda_graph
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import (
     get_model,
     vgg_alexnet,
 )
+from foveal.train.models.dinov2 import Dinov2
 from foveal.train.models.inputs import views_of
 from foveal.train.runs.launch import train
 from foveal.train.schedule import PhasePlan
@@ -102,20 +103,19 @@ def test_replayed_steps_learn_as_plain_ones_with_short_batches_and_a_falling_rat
     phase = PhasePlan("head", 1, optimizer, lr=1e-4, weight_decay=0, frozen=True, anneals=True)
     batches = [(torch.randn(n, 256), torch.rand(n, 2).softmax(1)) for n in (3, 4, 4, 1, 4, 4)]
 
-    def learnt(graph_step):
+    def learnt(replays):
+        monkeypatch.setattr("foveal.train.engine.train_step.can_use_cuda_graph", lambda *_: replays)
         model = copy.deepcopy(start)
         train_step = TrainStep(
             model, losses.LOSSES[loss], phase, Settings(loss=loss), batch_size=4, state=None
         )
-        train_step._graph_step, values = graph_step, []
+        values = []
         for number, (features, targets) in enumerate(batches):
             train_step.set_lr(number, len(batches))
             values.append(train_step.run([features.to(device)], targets.to(device)))
         return torch.cat(values), model.output_layer.weight - start.output_layer.weight
 
-    torch.testing.assert_close(
-        learnt(cuda_graph.CudaGraphStep(4)), learnt(None), rtol=1e-2, atol=1e-6
-    )
+    torch.testing.assert_close(learnt(True), learnt(False), rtol=1e-2, atol=1e-6)
 
 
 @needs_gpu
@@ -187,9 +187,7 @@ def test_a_users_model_is_recorded_as_a_graph_only_if_it_says_so(monkeypatch, fr
     phase = PhasePlan("all", 1, "sgd", lr=0.1, weight_decay=0, frozen=frozen, anneals=False)
 
     def is_recorded(model, name):
-        settings = Settings(name, loss="emd")
-        step = TrainStep(model, losses.emd, phase, settings, batch_size=4, state=None)
-        return step._graph_step is not None
+        return can_use_cuda_graph(model, Settings(name, loss="emd"), phase, CPU)
 
     own = Toy(Settings(), 2)
     assert not is_recorded(own, "toy:Toy")
@@ -198,3 +196,14 @@ def test_a_users_model_is_recorded_as_a_graph_only_if_it_says_so(monkeypatch, fr
     for name in "ffven", "single-column":
         with torch.device("meta"):
             assert get_model(name)(Settings(name), 2).can_replay
+
+
+def test_only_dinov2s_own_backbone_is_recorded_and_a_subclass_can_opt_out():
+    class Careful(Dinov2):
+        can_replay = False
+
+    settings = Settings("dinov2", input_size=28)
+    default, careful = Dinov2(settings, 2), Careful(settings, 2)
+    other = Dinov2(replace(settings, backbone="resnet18.a1_in1k"), 2)
+    assert default.replays(frozen=False) and not careful.replays(frozen=True)
+    assert other.replays(frozen=True) and not other.replays(frozen=False)

@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from foveal.runtime.devices import CPU
 from foveal.runtime.errors import FovealError
 from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.state import TrainState
 from foveal.train.cli import main
 from foveal.train.data.augmentation import ORIGINAL, Variant, variants_for
 from foveal.train.data.feature_cache import CachedFeatureLoader
@@ -63,16 +65,13 @@ def fit(store, tmp_path):
 
 
 @pytest.fixture
-def rates(monkeypatch):
+def rates():
     """The learning rate of each step."""
-    seen, step = [], TrainStep._step
-
-    def noting(self, *tensors):
-        seen.append(float(self._optimizer.param_groups[0]["lr"]))
-        return step(self, *tensors)
-
-    monkeypatch.setattr(TrainStep, "_step", noting)
-    return seen
+    seen = []
+    with register_optimizer_step_pre_hook(
+        lambda optimizer, *_: seen.append(float(optimizer.param_groups[0]["lr"]))
+    ):
+        yield seen
 
 
 @contextmanager
@@ -289,15 +288,33 @@ def test_a_kill_between_the_summary_and_the_checkpoint_still_resumes(fit, tmp_pa
     assert fit(replace(TOY, epochs=3)).digest() == longer.digest()
 
 
-def test_added_epochs_that_validate_worse_leave_the_best_checkpoint(fit, tmp_path, monkeypatch):
-    srccs, validate = iter([0.2, 0.9, 0.5]), trainer.Trainer._validate
+def set_srccs(monkeypatch, values):
+    """Training and validation stay real. Only each epoch's SRCC is set."""
+    srccs, add_epoch = iter(values), TrainState.add_epoch
 
-    def validate_with_set_srcc(self, loader):
-        loss, metrics, predicted = validate(self, loader)
-        return loss, metrics | {"srcc": next(srccs)}, predicted
+    def add_with_srcc(self, epoch, *arguments, **options):
+        epoch = replace(epoch, val=epoch.val | {"srcc": next(srccs)})
+        return add_epoch(self, epoch, *arguments, **options)
 
-    monkeypatch.setattr(trainer.Trainer, "_validate", validate_with_set_srcc)
+    monkeypatch.setattr(TrainState, "add_epoch", add_with_srcc)
     monkeypatch.setattr(trainer, "MIN_VALIDATION_PHOTOS", 4)
+
+
+def test_the_weights_of_an_earlier_epoch_that_validates_best_are_kept(
+    fit, store, tmp_path, monkeypatch
+):
+    second = fit(TOY, "two epochs")
+    set_srccs(monkeypatch, [0.2, 0.9, 0.5])
+    last = fit(replace(TOY, epochs=3))
+    assert last.train_state().best == 1
+    assert Checkpoint.load(tmp_path / "run").digest() == second.digest() != last.digest()
+    predicted = predict(tmp_path / "run", store, ["val"], "cpu").outcomes.predicted.tolist()
+    assert predicted == pytest.approx(second.validation_scores)
+    assert predicted != pytest.approx(last.validation_scores)
+
+
+def test_added_epochs_that_validate_worse_leave_the_best_checkpoint(fit, tmp_path, monkeypatch):
+    set_srccs(monkeypatch, [0.2, 0.9, 0.5])
     best = fit(TOY).digest()
     assert fit(replace(TOY, epochs=3)).digest() != best
     assert Checkpoint.load(tmp_path / "run").digest() == best

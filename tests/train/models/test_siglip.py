@@ -9,6 +9,7 @@ from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
+from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models.base import Model
@@ -126,3 +127,14 @@ def test_a_start_that_knows_the_photos_does_not_flatter_them(built, tmp_path):
     assert second.validation_scores == pytest.approx(first.validation_scores, abs=1e-4)
     with pytest.raises(FovealError, match="trained on a copy of every photo"):
         predict(tmp_path / "second", store, ["test"])
+
+
+def test_a_loaded_model_lends_its_backbone_and_fits_the_same_head(built, tmp_path, monkeypatch):
+    store, start = open_shards(built / "shards"), load_builtin("builtin")
+    settings = inherit_architecture(start, Settings(protocol="all"), ())
+    start = replace(start, trained_on={})
+    train(store, settings, tmp_path / "own", init=start)
+    model = start.model(torch.device("cpu"))
+    monkeypatch.setattr(type(model), "load_pretrained", None)
+    train(store, settings, tmp_path / "lent", init=start, model=model)
+    assert Checkpoint.load(tmp_path / "lent").digest() == Checkpoint.load(tmp_path / "own").digest()

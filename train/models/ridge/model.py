@@ -35,6 +35,7 @@ class RidgeModel(TimmModel):
     # Each solver has the signature of `fit_ridge`, and is imported late, as SciPy is slow to.
     head_solvers: ClassVar[Mapping[str | None, str]] = {None: "regression:fit_ridge"}
     has_pinned_weights = False  # Set by `load_pretrained`, if it can always get these same ones.
+    priors: Tensor | None  # (P, features) weights of the run that it starts from.
     filters: Tensor
 
     def __init__(self, settings: Settings, outputs: int) -> None:
@@ -44,8 +45,10 @@ class RidgeModel(TimmModel):
         self.fine_tunes = settings.fine_tune
         self.widths = self.feature_widths() * len(self.columns)
         self.whiten = Standardize(sum(self.widths))
-        self.head = head_layers(sum(self.widths), outputs)
-        self.priors: Tensor | None = None  # (P, features) weights of the run that it starts from.
+        self.reset_head(outputs)
+
+    def reset_head(self, outputs: int) -> None:
+        self.head, self.priors = head_layers(sum(self.widths), outputs), None
 
     def extract(self, images: Tensor) -> Tensor:
         pixels = images.permute(0, 3, 1, 2) / 255
@@ -76,17 +79,20 @@ class RidgeModel(TimmModel):
         return self.state_dict()
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
-        self.head, self.backbone_is_pretrained = layers_for(weights), False
+        self.head = layers_for(weights)
         has_trunk = any(name.startswith("trunk.") for name in weights)
-        if self.backbone == self.default_backbone and not has_trunk:
+        if has_trunk or self.backbone != self.default_backbone:
+            self.backbone_is_pretrained = False
+            self.load_state_dict(weights)
+            return
+        if not self.backbone_is_pretrained:
             self.load_pretrained()
             if not self.has_pinned_weights:
                 warn(
                     f"${FOLDER_VARIABLE} holds other weights for {self.backbone} than this head "
                     "was fitted on, so its scores may be wrong. Remove that file, or replace it."
                 )
-            weights = {**self.trunk.state_dict(prefix="trunk."), **weights}
-        self.load_state_dict(weights)
+        self.load_state_dict({**self.trunk.state_dict(prefix="trunk."), **weights})
 
     def load_for_new_scale(self, weights: dict[str, Tensor]) -> None:
         """The earlier head becomes a prior, which ridge follows as far as the ratings agree."""

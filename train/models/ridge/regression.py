@@ -5,8 +5,9 @@ which favours one end of that order. Few rows are solved in kernel form, where l
 is exact and cheap. Many rows are read in chunks into Gram matrices.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from foveal.train.models.base import FeatureRows
 
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
+Chunks = Iterator[tuple[slice, Floats]]
 
 TILTS = (-1.0, 1.5)
 PENALTIES = np.logspace(-2, 1.5, 8)
@@ -69,7 +71,7 @@ def fit_ridge(
     targets = np.column_stack([scores, guesses / unit])
     targets -= targets.mean(0)
     solve = _solve_kernel if count <= MAX_KERNEL_ROWS else _solve_gram
-    chunks = _Standardized(features, mean, scale)
+    chunks = partial(_standardized, features, mean, scale)
     # The kernel form's many small steps stall on several threads, if the machine is busy.
     with threadpool_limits(1 if solve is _solve_kernel else None, "blas"):
         weight, mix, held_out = solve(
@@ -83,23 +85,17 @@ def fit_ridge(
     return Ridge(mean, scale, weight + mix @ priors * scale / unit, bias, out_of_fold)
 
 
-def _chunks(features: FeatureRows) -> Iterator[tuple[slice, Floats]]:
+def _chunks(features: FeatureRows) -> Chunks:
     for start in range(0, len(features), CHUNK_ROWS):
         rows = slice(start, min(start + CHUNK_ROWS, len(features)))
         yield rows, np.array(features[rows], dtype=np.float32)
 
 
-@dataclass(frozen=True)
-class _Standardized:
-    features: FeatureRows
-    mean: Floats
-    scale: Floats
-
-    def __iter__(self) -> Iterator[tuple[slice, Floats]]:
-        for rows, chunk in _chunks(self.features):
-            chunk -= self.mean
-            chunk /= self.scale
-            yield rows, chunk
+def _standardized(features: FeatureRows, mean: Floats, scale: Floats) -> Chunks:
+    for rows, chunk in _chunks(features):
+        chunk -= mean
+        chunk /= scale
+        yield rows, chunk
 
 
 def _summarize(
@@ -153,10 +149,10 @@ def _mix_priors(residuals: Floats, spread: float) -> tuple[Floats, float]:
 
 
 def _solve_kernel(
-    chunks: _Standardized, targets: Floats, widths: Sequence[int], ids: Ints
+    chunks: Callable[[], Chunks], targets: Floats, widths: Sequence[int], ids: Ints
 ) -> tuple[Floats, Floats, Floats]:
     """Return (D,) weights, the priors' (P,) coefficients and (N,) nested held-out predictions."""
-    features = np.concatenate([chunk for _, chunk in chunks])
+    features = np.concatenate([chunk for _, chunk in chunks()])
     shares = np.stack([_feature_shares(widths, tilt) for tilt in TILTS])
     kernels = np.stack([x @ x.T for x in (features * s for s in np.sqrt(shares, dtype="f"))])
 
@@ -213,7 +209,7 @@ def _leave_groups_out(kernel: Floats, targets: Floats, ids: Ints) -> tuple[Float
 
 
 def _solve_gram(
-    chunks: _Standardized, targets: Floats, widths: Sequence[int], ids: Ints
+    chunks: Callable[[], Chunks], targets: Floats, widths: Sequence[int], ids: Ints
 ) -> tuple[Floats, Floats, Floats]:
     """Return what `_solve_kernel` does, from the candidate that best predicts the first fold."""
     folds = _assign_folds(ids, 5)
@@ -221,7 +217,7 @@ def _solve_gram(
     # BLAS fills only the upper triangle, in place, which halves the work.
     grams = [np.zeros((width, width), np.float32, order="F") for _ in range(count)]
     moments = np.zeros((count, width, targets.shape[1]))
-    for rows, chunk in chunks:
+    for rows, chunk in chunks():
         for fold in range(count):
             chosen = folds[rows] == fold
             if chosen.any():
@@ -246,7 +242,7 @@ def _solve_gram(
     tilt = min(TILTS, key=lambda tilt: error(penalty, tilt))
     fold_weights = np.stack([solve(penalty, tilt, fold) for fold in range(count)], dtype="f")
     residuals = targets.copy()
-    for rows, chunk in chunks:
+    for rows, chunk in chunks():
         residuals[rows] -= (chunk @ fold_weights)[folds[rows], np.arange(len(chunk))]
     mix, _ = _mix_priors(residuals, float(targets[:, 0].std()) or 1e-6)
     contrast = np.r_[1, -mix]

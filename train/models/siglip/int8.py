@@ -77,7 +77,7 @@ class Int8Linear(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = [self._one_photo(tokens) for tokens in inputs]
-        return torch.stack(outputs) if outputs[1:] else outputs[0][None]
+        return outputs[0][None] if len(outputs) == 1 else torch.stack(outputs)  # Stacking copies.
 
     def _one_photo(self, tokens: Tensor) -> Tensor:
         tokens = _rotate(tokens)
