@@ -60,6 +60,11 @@ def is_photo(name: str) -> bool:
     return name.lower().endswith(PHOTO_SUFFIXES)
 
 
+def without_suffix(name: str) -> str:
+    stem, _, suffix = name.rpartition(".")
+    return stem if stem and "/" not in suffix else name
+
+
 def format_of(start: bytes) -> str | None:
     """The format whose signature a file starts with, whether Foveal reads it or not."""
     return next((name for name, signature in SIGNATURES.items() if signature.match(start)), None)

@@ -15,6 +15,7 @@ from foveal.runtime.photo_formats import (
     SIGNATURE_BYTES,
     format_of,
     is_photo,
+    without_suffix,
 )
 from foveal.runtime.storage import Location, ObjectInfo, Url, storage
 from foveal.runtime.terminal import say
@@ -55,11 +56,11 @@ def find_photos(root: Location, files: Iterable[str]) -> list[str]:
     photos = set(filter(is_photo, files))
     if len(photos) == len(files):
         return files
-    stems = photos | set(map(_stem, photos))
+    stems = photos | set(map(without_suffix, photos))
 
     def needs_opening(file: str) -> bool:
         # Some sets have a sidecar for each photo, and opening them all would be slow in a bucket.
-        is_sidecar = _stem(file) in stems and file.lower().endswith(SIDECAR_SUFFIXES)
+        is_sidecar = without_suffix(file) in stems and file.lower().endswith(SIDECAR_SUFFIXES)
         return not (file in photos or is_sidecar or file.lower().endswith(VIDEO_SUFFIXES))
 
     unknown = list(filter(needs_opening, files))
@@ -162,17 +163,13 @@ def photos_by_stem(photos: list[str], folder_names: tuple[str, ...]) -> dict[str
     photos = list(filter(usual.search, photos)) or list(photos)
     # Of two photos with one stem, a JPEG or the like is kept over a raw file, and else the first.
     photos.sort(key=lambda photo: not photo.lower().endswith(COMMON_SUFFIXES))
-    return {_stem(photo.rpartition("/")[2]): photo for photo in reversed(photos)}
+    return {without_suffix(photo.rpartition("/")[2]): photo for photo in reversed(photos)}
 
 
 def _name_caches(folders: list[str]) -> None:
     if folders:
         count = pluralize(len(folders), "folder")
         say(f"Left out {count} of photo programs' own files: {summarize_names(folders)}.")
-
-
-def _stem(file: str) -> str:
-    return file.rpartition(".")[0] or file
 
 
 def _may_be_photo(path: Location) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count, islice
 from typing import Any
 
 from foveal.runtime.errors import FovealError
@@ -81,14 +82,13 @@ def keyed_batches(
     key = next((name for name in KEY_COLUMNS if name in file.schema_arrow.names), None)
     if columns is not None and key:
         columns = [*columns, key]
-    start, unique = 0, UniqueKeys()
+    numbers, unique = count(), UniqueKeys()
     for batch in file.iter_batches(BATCH_ROWS, columns=columns, use_threads=False):
-        numbers = range(start, start := start + batch.num_rows)
+        keys = [str(number) for number in islice(numbers, batch.num_rows)]
         if key:
-            cells = zip(numbers, batch[key].to_pylist(), strict=True)
-            yield [unique(_as_text(cell) or str(n)) for n, cell in cells], batch
-        else:
-            yield list(map(str, numbers)), batch
+            cells = zip(batch[key].to_pylist(), keys, strict=True)
+            keys = [unique(_as_text(cell) or number) for cell, number in cells]
+        yield keys, batch
 
 
 def image_columns(file: Any) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_formats import SIDECAR_SUFFIXES, format_of, is_photo
+from foveal.runtime.photo_formats import SIDECAR_SUFFIXES, format_of, is_photo, without_suffix
 from foveal.shards.containers.sample import Sample, TarMember, UniqueKeys
 from foveal.shards.containers.tar_members import GZIP_SUFFIXES, read_members
 
@@ -59,11 +59,6 @@ def split_name(name: str) -> tuple[str, str]:
     return folder + slash + stem, part
 
 
-def without_suffix(name: str) -> str:
-    stem, _, suffix = name.rpartition(".")
-    return stem if stem and "/" not in suffix else name
-
-
 def _neighbours(members: Iterable[TarMember]) -> Iterator[tuple[str, list[TarMember], bool]]:
     """Runs of members with one key, and whether each is a piece of a series.
 
@@ -96,7 +91,7 @@ def _neighbours(members: Iterable[TarMember]) -> Iterator[tuple[str, list[TarMem
 def _is_metadata(name: str) -> bool:
     """Whether it is a hidden file, such as macOS's `._a.jpg`, or WebDataset's own `__index__`."""
     top = name.partition("/")[0]
-    return name.rpartition("/")[2].startswith(".") or (top[:2] == top[-2:] == "__")
+    return name.rpartition("/")[2].startswith(".") or (top.startswith("__") and top.endswith("__"))
 
 
 def _main_image(images: list[str]) -> str | None:

@@ -32,6 +32,11 @@ REPEATED = f"""
 """
 PASSING = f"SELECT {COLUMNS} FROM distinct_rows WHERE score >= ? ORDER BY score DESC, row"
 MEMBERS = f"SELECT {COLUMNS} FROM distinct_rows WHERE [group] = ? ORDER BY row"
+ANY_GROUP = "SELECT 1 FROM rows WHERE [group] IS NOT NULL"
+UNGROUP_LONE_ROWS = """
+    UPDATE distinct_rows SET [group] = NULL
+    WHERE [group] IN (SELECT [group] FROM distinct_rows GROUP BY [group] HAVING count() = 1)
+"""
 # A row with no group is its own.
 COUNT_GROUPS = "SELECT count(DISTINCT coalesce([group], row)) FROM distinct_rows"
 
@@ -67,9 +72,10 @@ class Choice:
             total = db.execute(COUNT_GROUPS).fetchone()[0] if rule.best_of_group else self.scored
             top = math.ceil(top * total)
         lowest = -math.inf if rule.min_score is None else rule.min_score
-        kept = (
-            self._best_of_groups(lowest) if rule.best_of_group else self._allowed(PASSING, lowest)
-        )
+        if rule.best_of_group:
+            kept = self._best_of_groups(lowest)
+        else:
+            kept = self._allowed(PASSING, lowest)
         db.executemany(f"INSERT INTO chosen VALUES ({VALUES})", map(_to_cells, islice(kept, top)))
         self.count, self.lowest = db.execute("SELECT count(), min(score) FROM chosen").fetchone()
         for note in self._exclusions.notes():
@@ -109,19 +115,19 @@ class Choice:
 
     def _best_of_groups(self, lowest: float) -> Iterator[Score]:
         """From the highest score down. A group's files are read only once it is reached."""
-        best: dict[str, Score | None] = {}  # Of the groups with several rows.
+        self._db.execute("CREATE INDEX by_group ON distinct_rows ([group])")
+        self._db.execute(UNGROUP_LONE_ROWS)  # So that `best` stays small.
+        best: dict[str, Score | None] = {}
         for row in self._select(PASSING, lowest):
-            if row.group is None or not (row.group in best or self._has_others(row.group)):
-                yield from filter(self._exclusions.allows, [row])
+            if row.group is None:
+                if self._exclusions.allows(row):
+                    yield row
                 continue
             if row.group not in best:
                 members = list(self._allowed(MEMBERS, row.group))
                 best[row.group] = Members(members, self._find).best(lowest)
             if row == best[row.group]:
                 yield row
-
-    def _has_others(self, group: str) -> bool:
-        return bool(self._db.execute(f"{MEMBERS} LIMIT 1 OFFSET 1", (group,)).fetchone())
 
     def _check(self, rule: Rule, highest: float | None) -> None:
         if highest is None:
@@ -133,10 +139,7 @@ class Choice:
         for _, (first, *others) in groupby(self._select(REPEATED), attrgetter("path", "key")):
             for other in others:
                 check_agree(first, other, self._scores)
-        if not rule.best_of_group:
-            return
-        self._db.execute("CREATE INDEX by_group ON distinct_rows ([group])")
-        if not self._db.execute("SELECT 1 FROM rows WHERE [group] IS NOT NULL").fetchone():
+        if rule.best_of_group and not self._db.execute(ANY_GROUP).fetchone():
             raise FovealError(
                 f"{self._scores} has no groups. Score again with --groups, or drop --best-of-group."
             )

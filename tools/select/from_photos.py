@@ -8,8 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_formats import SIDECAR_SUFFIXES
-from foveal.shards.containers.tar import without_suffix
+from foveal.runtime.photo_formats import SIDECAR_SUFFIXES, without_suffix
 from foveal.tools.select.samples import Item, add_part, image_suffix
 
 Row = tuple[str, float | None]  # A photo's `path` and `score`.

@@ -9,10 +9,11 @@ from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
 from foveal.runtime.errors import FovealError
+from foveal.runtime.photo_formats import without_suffix
 from foveal.runtime.terminal import warn
 from foveal.shards.containers import read_samples
 from foveal.shards.containers.sample import TarMember
-from foveal.shards.containers.tar import split_name, without_suffix
+from foveal.shards.containers.tar import split_name
 from foveal.tools.select.samples import Item, Wanted, add_part, without_zeros
 
 SPOOL_BYTES = 32 << 20
@@ -64,20 +65,20 @@ def tar_items(wanted: Wanted, scratch: Path) -> Iterator[Item]:
     """The tar is read to its end first, since an unsorted one keeps captions far from images."""
     stems = {without_zeros(split_name(re.sub(r"(#\d+)+$", "", key))[0]) for key in wanted.rows}
     keys: dict[str, _Key] = defaultdict(_Key)
-    chosen, field, is_regular = [], None, True
+    chosen = []
+    middles: set[str] = set()  # What lies between the images' keys and their suffixes.
     with SpooledTemporaryFile(SPOOL_BYTES, dir=str(scratch)) as spool:
 
         def put(member: TarMember, is_needed: bool) -> _Spooled:
             start, size = spool.tell(), spool.write(member.content if is_needed else b"")
             return _Spooled(member.name, member.problem, start, size)
 
+        # Neighbours that share a key share one list of members.
         for _, neighbours in groupby(read_samples(wanted.path), lambda s: id(s.members)):
             samples = list(neighbours)
             key, unneeded = split_name(samples[0].members[0].name)[0], set()
             images = {sample.name for sample in samples if sample.name}
-            for image in images:
-                own_field = without_suffix(image)[len(key) :]
-                is_regular, field = is_regular and field in (None, own_field), own_field
+            middles.update(without_suffix(image).removeprefix(key) for image in images)
             if without_zeros(key) not in stems:
                 continue
             for sample in samples:
@@ -95,7 +96,7 @@ def tar_items(wanted: Wanted, scratch: Path) -> Iterator[Item]:
             if key not in owners:
                 owners[key] = keys[key].owners(wanted.path)
             # Loaders take what follows the first dot for a column, so it must not vary.
-            stem = key if is_regular else own
+            stem = key if len(middles) == 1 else own
             parts: dict[str, bytes] = {}
             for name, problem, offset, size in owners[key][run][own] + owners[key][run][""]:
                 spool.seek(offset)

@@ -44,9 +44,10 @@ class Wanted:
     def take(self, key: str) -> Score | None:
         """The row of a key that was chosen, which then counts as found."""
         if key not in self.rows:
-            key, whole = without_zeros(key), key
-            if key not in self.rows or self._spellings[key] != [whole]:
+            short = without_zeros(key)
+            if short not in self.rows or self._spellings[short] != [key]:
                 return None
+            key = short
         self._missing.discard(key)
         return self.rows[key]
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import webdataset
 from click.testing import CliRunner
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from foveal.pipeline.cli import main as pipeline
 from foveal.pipeline.packs import pack as packing
@@ -265,6 +265,20 @@ def test_mixed_photos_get_one_format_and_come_upright(tmp_path, quality, extensi
         read = webdataset.imagehandler("rgb8")(extension, packed[f"{name}.photo.{extension}"])
         upright = ImageOps.exif_transpose(Image.open(io.BytesIO(photo.content))).convert("RGB")
         assert gap(read, upright).mean() <= (4 if quality else 0), name
+
+
+def test_photos_that_become_jpegs_keep_their_tones_and_their_profile(tmp_path):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    photos = {
+        "clear": saved(Image.new("RGBA", (16, 16)), "PNG", icc_profile=profile),
+        "deep": saved(Image.new("I;16", (16, 16), 100 * 257), "PNG"),
+        "plain": saved(Image.new("RGB", (16, 16)), "JPEG"),
+    }
+    pack(store_of_photos(tmp_path / "s", photos), ["photo"], tmp_path / "pack", jpeg_quality=95)
+    packed = packed_photos(tmp_path / "pack")
+    clear, deep, _ = (Image.open(io.BytesIO(packed[f"{name}.photo.jpg"])) for name in photos)
+    assert (clear.getpixel((0, 0)), deep.getpixel((0, 0))) == ((255, 255, 255), 100)
+    assert clear.info["icc_profile"] == profile
 
 
 def test_a_photo_that_cannot_be_cleaned_is_refused_before_anything_is_written(tmp_path):

@@ -488,6 +488,12 @@ def test_a_rating_after_a_pngs_pixels_is_read(tmp_path):
     assert rating(path) == (Kind.STARS, 2)
 
 
+def test_a_rating_that_imagemagick_wrote_into_a_png_is_read(tmp_path):
+    text, content = PngImagePlugin.PngInfo(), rated(2)
+    text.add_text("Raw profile type xmp", f"\nxmp\n{len(content):8}\n{content.hex()}\n", zip=True)
+    assert rating(save(tmp_path / "a.png", pnginfo=text)) == (Kind.STARS, 2)
+
+
 def test_a_rating_inside_a_raw_file_is_read(tmp_path):
     tiff = save(tmp_path / "a.tif", tiffinfo={700: rated(3) + b"\0"}).read_bytes()
     jpeg = save(tmp_path / "a.jpg", xmp=rated(3)).read_bytes()
