@@ -101,10 +101,10 @@ class Trainer:
     def _fit_head(self, phase: PhasePlan) -> None:
         """Have the model fit its head in one step, which counts as an epoch."""
         distributed.wrap_ddp(self.model)  # This copies rank 0's backbone to every rank.
-        known = (
-            copies_of_trained(self.data, self.train_rows, self.init.trained_on) if self.init else {}
-        )
-        seen = np.isin(self.train_rows, list(known))
+        seen = np.zeros(len(self.train_rows), bool)
+        if init := self.init:
+            known = copies_of_trained(self.data, self.train_rows, init.trained_on, init.cleared)
+            seen = np.isin(self.train_rows, list(known))
         source = Loader(self.model, self.data.reader, self.device)
         rows = np.concatenate([self.train_rows, self.val_rows])
         with cached_features(source, self.data.store, rows, self.saver.folder) as loader:
