@@ -17,6 +17,7 @@ from foveal.runtime.photo_formats import (
     is_photo,
     without_suffix,
 )
+from foveal.runtime.run_files import is_surely_run
 from foveal.runtime.storage import Location, ObjectInfo, Url, storage
 from foveal.runtime.terminal import say
 from foveal.runtime.text import pluralize, summarize_names
@@ -25,8 +26,6 @@ from foveal.runtime.threads import map_ahead
 # Videos and their thumbnails that start as a photo does.
 VIDEO_SUFFIXES = (".thm", ".mjpg", ".mjpeg", ".crm")
 
-RUN_MARKERS = {"run.json", "best.pt"}  # A run's folder holds a plot, which is not a photo.
-FIT_MARKER = "foveal-fit.json"  # `foveal fit` writes it first, long before there is a model.
 # Recycle bins, snapshots and thumbnails, as operating systems and NAS makers name them.
 SYSTEM_FOLDER = re.compile(
     r"[#@$]recycle(\.bin)?|(?-i:RECYCLER)|Network (Recycle Bin( \d+)?|Trash Folder)|@sharebin"
@@ -180,7 +179,8 @@ def _may_be_photo(path: Location) -> bool:
 
 
 def _is_run(prefix: str, names: list[str]) -> bool:
-    return bool(prefix) and (RUN_MARKERS.issubset(names) or FIT_MARKER in names)
+    """A run's folder holds a plot, which is not a photo."""
+    return bool(prefix) and is_surely_run(names)
 
 
 def _scan(folder: Path) -> tuple[list[str], list[str]]:

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from foveal.pipeline.photos.listing import FIT_MARKER
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME
-from foveal.runtime.run_files import BEST, RUN_FILES, SERIES, is_run
+from foveal.runtime.run_files import BEST, FIT_REPORT, RUN_FILES, SERIES, is_run
 from foveal.runtime.storage import locate, on_disk
 from foveal.runtime.terminal import warn
 from foveal.shards.containers import is_container
@@ -53,7 +52,7 @@ def _is_run(argument: str | Path) -> bool:
     if not (is_run(path) and path.is_dir()):
         return is_run(path)
     names = {entry.name for entry in path.iterdir()} - {LOCK_NAME}
-    return bool(names & {*RUN_FILES, SERIES, FIT_MARKER}) or all(n[0] == "." for n in names)
+    return bool(names & {*RUN_FILES, SERIES, FIT_REPORT}) or all(n[0] == "." for n in names)
 
 
 def load_model(run: Path | None, builtin: str | None) -> Checkpoint:
