@@ -63,7 +63,7 @@ def _whole(file: BinaryIO) -> Parts:
 
 
 def _jpeg(file: BinaryIO) -> Parts:
-    content, coding, notes = file.read(), [], dict[str, bytes]()
+    content, coding, notes = file.read(), list[bytes](), dict[str, bytes]()
     for marker, body, data in photo_files.jpeg_segments(content, join_scans=True):
         if marker == photo_files.JPEG_SCAN:  # Some programs keep ratings after its end.
             scans = memoryview(content)[data.start - len(body) - 2 : data.stop]
