@@ -1,7 +1,7 @@
 """`foveal features`: fills a store's feature cache, on this machine or on a Dask cluster."""
 
 import uuid
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -29,6 +29,17 @@ from foveal.train.models.inputs import input_size, views_of
 from foveal.train.settings import Settings
 
 
+@dataclass(frozen=True)
+class _Job:
+    """What the workers need. `id` keeps one command from using another's loader."""
+
+    id: str
+    shards: Path
+    photos: str  # A digest of the photos that the command saw.
+    settings: Settings
+    folder: Path
+
+
 def compute_features(shards: Path, settings: Settings, compute: Compute) -> Path:
     """Compute the features that the store lacks, and return their folder."""
     loader = _loader(shards, settings, "cpu" if compute.scheduler else compute.device)
@@ -48,12 +59,11 @@ def compute_features(shards: Path, settings: Settings, compute: Compute) -> Path
     with compute.workers(1) as workers:
         [(_, precision)] = workers.run([_precision], on_worker, lambda _: "a check")
         cache, rows = open_cache(precision)
-        folder = cache.folder.absolute()
-        fill = partial(_fill_on_worker, uuid.uuid4().hex, shards, digest(digests), settings, folder)
+        job = _Job(uuid.uuid4().hex, shards, digest(digests), settings, cache.folder.absolute())
         with progress("Computing features", len(rows)) as advance:
             for block, _ in workers.run(
                 split_rows(rows, PHOTOS_PER_FILE),
-                lambda block: on_worker(partial(fill, block)),
+                lambda block: on_worker(partial(_fill_on_worker, job, block)),
                 describe=lambda block: f"the block of photo {loader.reader.labels.ids[block[0]]}",
             ):
                 advance(len(block))
@@ -82,37 +92,24 @@ def _loader(shards: Path, settings: Settings, device_name: str) -> Loader:
 
 
 @lru_cache(maxsize=1)
-def _worker_loader(
-    command_id: str, shards: Path, photos: str, settings: Settings, device: str, folder: Path
-) -> Loader:
-    """Kept between a command's tasks. `photos` is a digest of the photos that it saw."""
-    loader = _loader(shards, settings, device)
-    if not folder.name.endswith(precision := precision_on(loader.device)):
+def _worker_loader(job: _Job, device: str) -> Loader:
+    """A loader that is kept between a command's tasks."""
+    loader = _loader(job.shards, job.settings, device)
+    if not job.folder.name.endswith(precision := precision_on(loader.device)):
         raise FovealError(
             f"It computes in {precision}, unlike another worker, and cached features need one "
             "precision. Use workers of one kind."
         )
-    if (digest(loader.reader.digests), shared_folder(loader.model, open_shards(shards))) != (
-        photos,
-        folder,
-    ):
+    folder = shared_folder(loader.model, open_shards(job.shards))
+    if digest(loader.reader.digests) != job.photos or folder != job.folder:
         raise FovealError(
-            f"It sees other photos or weights, or cannot write to {shards}. Every worker "
+            f"It sees other photos or weights, or cannot write to {job.shards}. Every worker "
             "needs the shards at this path, on a shared file system, and the same weights."
         )
     return loader
 
 
-def _fill_on_worker(
-    command_id: str,
-    shards: Path,
-    photos: str,
-    settings: Settings,
-    folder: Path,
-    rows: Rows,
-    resources: WorkerResources,
-) -> None:
+def _fill_on_worker(job: _Job, rows: Rows, resources: WorkerResources) -> None:
     silence()
     resources.claim()
-    loader = _worker_loader(command_id, shards, photos, settings, resources.device, folder)
-    FeatureCache(folder, read=False).fill(loader, rows)
+    FeatureCache(job.folder, read=False).fill(_worker_loader(job, resources.device), rows)

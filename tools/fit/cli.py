@@ -6,7 +6,8 @@ from typing import Any
 import click
 
 from foveal.pipeline.options import label_options, one_star_option
-from foveal.runtime.commands import PATH, device_option, json_option, workers_option
+from foveal.runtime.cluster.compute import Compute
+from foveal.runtime.commands import PATH, compute_options, json_option
 
 
 @click.command()
@@ -23,8 +24,7 @@ from foveal.runtime.commands import PATH, device_option, json_option, workers_op
 )
 @click.option("--prune", is_flag=True, help="Forget photos whose files or rows are gone.")
 @json_option
-@device_option
-@workers_option
+@compute_options(remote=False)
 @one_star_option
 @label_options
 def fit(
@@ -33,8 +33,7 @@ def fit(
     init: str | None,
     prune: bool,
     as_json: bool,
-    device: str,
-    workers_per_gpu: int | None,
+    compute: Compute,
     **labels: Any,
 ) -> None:
     """Learn a model from the rated photos in the folder PHOTOS, and say how good it is.
@@ -50,7 +49,7 @@ def fit(
     from foveal.tools.fit.verdict import in_words
 
     source = DatasetSpec("folder", photos, stars=True, keep_scale=False, **labels)
-    report = fit_folder(source, out, init, prune, device, workers_per_gpu)
+    report = fit_folder(source, out, init, prune, compute)
     if as_json:
         show_json(report)
         return

@@ -1,19 +1,16 @@
 """The steps of `foveal fit`: check, build, fit, judge, and swap the new run in."""
 
-import io
 import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from foveal.pipeline.building.build import build_shards
+from foveal.pipeline.building.build import run_build
 from foveal.pipeline.building.planning import plan_build
 from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.datasets.folder import PROTOCOL
@@ -36,9 +33,10 @@ from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.recipe_check import with_decoding_of
 from foveal.train.data.feature_cache import CachedFeatureLoader, shared_folder
-from foveal.train.data.leaks import copies_of_trained
+from foveal.train.data.leaks import copies_of_trained, with_known_signatures
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
+from foveal.train.models import fits_head_in_one_step
 from foveal.train.models.base import Model
 from foveal.train.runs.directory import accept_replacement, complete_swap
 from foveal.train.runs.launch import train
@@ -46,48 +44,39 @@ from foveal.train.runs.plan import inherit_architecture
 from foveal.train.settings import Settings
 
 STORE = "shards"
+NAMED_STARTS = *NAMES, NO_START
 # No person's ratings follow a model this closely, over so many distinct values.
 ECHO_CORRELATION, ECHO_VALUES = 0.99, 10
 
 
 def fit_folder(
-    source: DatasetSpec,
-    out: Path,
-    init: str | None,
-    prune: bool,
-    device_name: str,
-    workers_per_gpu: int | None,
+    source: DatasetSpec, out: Path, init: str | None, prune: bool, compute: Compute
 ) -> Report:
     """Fit a model on every rated photo, and put it in `out` in place of the last fit's."""
     _check_folder(out)  # Before the lock, which would leave its file there.
-    with lock_folder(out):
+    with lock_folder(out), ExitStack() as store_lock:
         complete_swap(out)
         _check_folder(out)  # The swap may have been another command's.
         init = init or _last_init(out)
-        if init not in (*NAMES, NO_START) and Path(init).resolve().is_relative_to(out.resolve()):
+        if init not in NAMED_STARTS and Path(init).resolve().is_relative_to(out.resolve()):
             raise FovealError("A fit cannot start from the run that it replaces. Leave out --init.")
         baseline = _load_baseline(init)
         shards, card = inside(out, STORE), baseline.card
         recipe = card.recipe
-        if (shards / MANIFEST_NAME).exists():  # Another decoding would rebuild every photo.
-            recipe = with_decoding_of(open_shards(shards), recipe)
-        with _notes_only_on_error():  # The build repeats them.
-            plan = plan_build(source, shards, card.views, recipe, None, prune=prune)
-            _check_ratings(plan.labels or plan.store.labels(), plan.store, source)
+        if has_store := (shards / MANIFEST_NAME).exists():
+            store_lock.enter_context(lock_folder(shards))
+            recipe = with_decoding_of(open_shards(shards), recipe)  # Or every photo is rebuilt.
+        plan = plan_build(source, shards, card.views, recipe, None, prune=prune)
+        _check_ratings(plan.labels or plan.store.labels(), plan.store, source)
         model = baseline.model(CPU)  # Now, so that a failed download wastes no build.
 
-        start = {"init": init if init in (*NAMES, NO_START) else _relative_path(init, out)}
+        start = {"init": init if init in NAMED_STARTS else _relative_path(init, out)}
         if not (out / SUMMARY).exists():
             _write_report(out, start)  # It marks the folder as this command's.
-        store = build_shards(
-            source,
-            shards,
-            views=card.views,
-            settings=recipe,
-            prune=prune,
-            regroup=True,  # Folds need every group, and an earlier fit may have missed some.
-            compute=Compute(device_name, workers_per_gpu=workers_per_gpu),
-        )
+        if not has_store:  # Only now, so that a killed fit leaves no files in an unmarked folder.
+            store_lock.enter_context(lock_folder(shards))
+        # Folds need every group, and an earlier fit may have missed some.
+        store = run_build(plan, compute, regroup=True)
         with redirect_stdout(sys.stderr):
             show_summary(status_of(store))
         if store.manifest.protocol != PROTOCOL:
@@ -96,7 +85,7 @@ def fit_folder(
 
         # A half-made run is begun again, since a fit from cached features is quick.
         shutil.rmtree(new := inside(out, REPLACEMENT), ignore_errors=True)
-        figures = _fit(store, source, new, baseline, model, init != NO_START, device_name)
+        figures = _fit(store, source, new, baseline, model, init != NO_START, compute.device)
         report = start | {"labels": _label_names(store)} | figures
         _write_report(new, report)
         accept_replacement(out)
@@ -112,11 +101,12 @@ def _fit(
     is_start: bool,
     device_name: str,
 ) -> Report:
-    """Train into `run`, and return the figures. `model` comes with the weights of `baseline`."""
+    """Train `model`, which has the weights of `baseline`, into `run`. Return the figures."""
     settings = inherit_architecture(baseline, Settings(protocol="all", fine_tune=False), ())
     data = RunData.of(store, baseline.card.views, settings)
     rows = data.rows(["train"])
-    seen = np.isin(rows, list(copies_of_trained(data, rows, baseline.trained_on)))
+    trained_on = with_known_signatures(data, baseline.trained_on)
+    seen = np.isin(rows, list(copies_of_trained(data, rows, trained_on)))
     if is_start and seen.any() and baseline.card.settings.fine_tune:
         raise FovealError(
             f"The --init run was fine-tuned on {seen.sum():,} of these photos, so no fair verdict "
@@ -129,30 +119,17 @@ def _fit(
     baseline_scores = baseline.card.task.scores(loader.predict(rows))
     _refuse_echo(data.labels.scores[rows][~seen], baseline_scores[~seen])
 
-    if is_start:
-        train(store, settings, run, device=device_name, init=baseline)
-    else:
-        train(store, replace(settings, init=None), run, device=device_name)
+    # With the other photos cleared, training does not search for their copies again.
+    init = replace(baseline, cleared=data.digests(rows[~seen])) if is_start else None
+    settings = settings if is_start else replace(settings, init=None)
+    train(store, settings, run, device=device_name, init=init, model=model)
     fitted, labels = Checkpoint.load(run), data.labels.take(rows)
     task, scores = fitted.card.task, np.array(fitted.validation_scores)
-
-    model.load_weights(fitted.weights)
-    model.to_device(device)
     reference = reference_scores(fitted, model, device, source.root, labels, features)
     for name in BEST, LAST:
         replace(Checkpoint.load(run / name), validation_scores=reference).save(run / name)
     figures = judge(labels, task, scores, baseline_scores, seen)
     return figures | {"percentile_reference": len(reference)}
-
-
-@contextmanager
-def _notes_only_on_error() -> Iterator[None]:
-    try:
-        with redirect_stderr(notes := io.StringIO()):
-            yield
-    except FovealError:
-        sys.stderr.write(notes.getvalue())
-        raise
 
 
 def _check_folder(out: Path) -> None:
@@ -171,7 +148,7 @@ def _last_init(out: Path) -> str:
         init = os.fspath(json.loads(path.read_bytes())["init"])
     except (ValueError, LookupError, TypeError):
         raise FovealError(f"{path} is damaged. Give --init, such as --init {COMBINED}.") from None
-    if init not in (*NAMES, NO_START):
+    if init not in NAMED_STARTS:
         init = os.path.normpath(out.resolve() / init)
     if init != COMBINED:
         say(f"Using the last fit's {command('--init', init)}.")
@@ -185,13 +162,13 @@ def _relative_path(run: str, out: Path) -> str:
 
 def _load_baseline(init: str) -> Checkpoint:
     """The model to compare with: the start, or the built-in model if there is none."""
-    if init in (*NAMES, NO_START):
+    if init in NAMED_STARTS:
         return load_builtin(COMBINED if init == NO_START else init)
     if not Path(init).exists():
-        names = ", ".join((*NAMES, NO_START))
+        names = ", ".join(NAMED_STARTS)
         raise FovealError(f"There is no run at {init}. Give --init {names} or a siglip run.")
     checkpoint = Checkpoint.load(init)
-    if (model := checkpoint.card.settings.model) != "siglip":
+    if not fits_head_in_one_step(model := checkpoint.card.settings.model):
         raise FovealError(f"{init} is a run of {model}. Give --init a siglip run, or {COMBINED}.")
     return checkpoint
 
@@ -231,5 +208,5 @@ def _refuse_echo(labels: Floats, scores: Floats) -> None:
         )
 
 
-def _write_report(folder: Path, report: dict[str, Any]) -> None:
+def _write_report(folder: Path, report: Report) -> None:
     write_if_changed(inside(folder, FIT_REPORT), json.dumps(report, indent=2).encode())

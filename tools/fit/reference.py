@@ -76,11 +76,8 @@ def _unrated(root: Path, rated: Labels) -> dict[str, Path]:
 def _score(
     fitted: Checkpoint, model: Model, device: torch.device, files: dict[str, Path], cache: Path
 ) -> list[float]:
-    photos, paths, rows = (
-        _UnratedPhotos(list(files), {}),
-        list(files.values()),
-        np.arange(len(files)),
-    )
+    photos, paths = _UnratedPhotos(list(files), {}), list(files.values())
+    rows = np.arange(len(files))
     if missing := FeatureCache(cache).missing(photos.digests, rows).tolist():
         say(f"Scoring {pluralize(len(missing), 'unrated photo')}, as a reference for percentiles.")
         preprocessor = Preprocessor(fitted.card.recipe, fitted.card.views, device)

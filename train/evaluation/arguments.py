@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from foveal.runtime.run_files import is_run
 from foveal.runtime.storage import locate, on_disk
 from foveal.shards.store import Store
 from foveal.train.builtin import NAMES
@@ -40,8 +41,6 @@ class Method:
         """A file with a table's suffix, or any other file that is not a checkpoint."""
         if self.path.suffix.lower() in TABLE_SUFFIXES:
             return not self.path.is_dir()
-        from foveal.train.runs.lookup import is_run  # Only here, as it imports torch.
-
         return self.path.is_file() and not is_run(self.path) and str(self.path) not in NAMES
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Labels
 from foveal.shards.store import Store
+from foveal.train.data.protocols import describe_protocol
 from foveal.train.evaluation.predictions import Predictions, Predictor
 from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task
 from foveal.train.metrics import PhotoResults
@@ -65,15 +66,15 @@ def _pool(folder: Path, folds: Sequence[Predictions], series: Series, store: Sto
     if len(set(labels.ids)) < len(labels):
         raise FovealError(f"The folds in {folder} overlap. Train them again, with --overwrite.")
     task = first.task
+    # As in `Predictor.predict`, another scale keeps the photos of any variance.
+    settings = first.card.settings if task else replace(first.card.settings, max_variance=None)
     if task and any(fold.task != task for fold in folds):  # Each took its own photos' median.
         task, _ = default_task(store, is_classifier=task.is_classifier)
     probabilities = np.concatenate([fold.probabilities for fold in folds])
     scores = first.card.task.scores(probabilities)
     return replace(
         first,
-        protocol=first.protocol.replace(
-            f"fold {first.card.settings.fold}", f"{series.folds} folds, pooled"
-        ),
+        protocol=describe_protocol(settings, store.manifest, series.folds),
         labels=labels,
         repeats={"": PhotoResults.of(task, labels, probabilities, scores)},
         task=task,
