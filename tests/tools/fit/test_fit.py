@@ -2,6 +2,8 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -92,8 +94,16 @@ def test_a_start_that_would_flatter_the_verdict_is_refused(photos, tmp_path):
     assert "fine-tuned on 6 of" in fit(photos, "--init", tmp_path / "tuned.pt", ok=False).stderr
 
 
+def count_calls(monkeypatch, *targets):
+    """One mock in place of a function, under each of the names that it is imported by."""
+    spy = Mock(wraps=resolve_name(targets[0]))
+    for target in targets:
+        monkeypatch.setattr(target, spy)
+    return spy
+
+
 @pytest.mark.slow
-def test_a_store_keeps_its_decoding_so_no_photo_is_read_again(photos):
+def test_a_fit_does_nothing_twice_and_its_store_keeps_its_decoding(photos, monkeypatch):
     rate(photos, "24" * 2)
     shards, full = photos / "run/shards", {"ingest": {"decode": "full"}}
     build_shards(
@@ -105,7 +115,15 @@ def test_a_store_keeps_its_decoding_so_no_photo_is_read_again(photos):
     )
     (photos / "run/foveal-fit.json").write_text('{"init": "quality"}')
     built = (shards / "ingest/00000.tar").stat().st_mtime_ns
+    loads = count_calls(monkeypatch, "foveal.train.models.siglip.find_weights")
+    searches = count_calls(monkeypatch, "foveal.train.data.leaks.find_copies")
+    plans = count_calls(
+        monkeypatch,
+        "foveal.tools.fit.command.plan_build",
+        "foveal.pipeline.building.build.plan_build",
+    )
     fit(photos)
+    assert (loads.call_count, searches.call_count, plans.call_count) == (1, 1, 1)
     assert (shards / "ingest/00000.tar").stat().st_mtime_ns == built
     assert Checkpoint.load(photos / "run").card.recipe["ingest"].get("decode", "full") == "full"
 
