@@ -21,8 +21,8 @@ from foveal.shards import open_shards
 from foveal.tools import Scorer
 from foveal.tools.score.journal import Journal
 from foveal.train.checkpoints.checkpoint import Checkpoint
-from foveal.train.checkpoints.own_code import own_code_digests
 from foveal.train.checkpoints.summary import read_summary, write_summary
+from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process, edit, invoke, write_examples
 from tests.pipeline.building.test_remote import Cluster
@@ -296,10 +296,13 @@ def test_features_are_computed_anew_for_another_tap_and_for_rebuilt_views_of_an_
     assert len(list(folders.iterdir())) == 3
 
 
-def test_a_run_notices_an_edit_of_a_loss_that_is_an_object():
+def test_a_run_notices_an_edit_of_a_loss_that_is_an_object(store):
     def digests():
         with as_a_new_process():
-            return own_code_digests(Settings(loss=plugins.supply("my_huber:loss")))
+            settings = Settings(
+                plugins.supply("my_models:MeanColour"), loss=plugins.supply("my_huber:loss")
+            )
+            return RunPlan.create(store, settings, "cpu").card.own_code
 
     Path("my_huber.py").write_text("from torch import nn\nloss = nn.HuberLoss(delta=1)")
     before = digests()

@@ -1,7 +1,13 @@
 import pytest
+from PIL import Image
 
 from foveal.train.checkpoints.state import Epoch, TrainState
-from foveal.train.engine.curves import draw_curves
+from foveal.train.engine.curves import draw_curves, plot_curves
+
+
+@pytest.fixture(scope="module")
+def unrendered_figures():
+    """Replaces the suite's fixture, so that these tests render."""
 
 
 def state_of(epochs, metric="srcc", needs_both=False):
@@ -37,5 +43,7 @@ def test_phases_are_named_and_epochs_that_cannot_win_are_hollow():
         (state_of([("all", None, None, True)], None), "no SRCC"),
     ],
 )
-def test_the_caption_says_why_an_epoch_is_the_best(state, reason):
+def test_the_caption_says_why_an_epoch_is_the_best(state, reason, tmp_path):
     assert reason in draw_curves(state, "srcc").get_suptitle()
+    plot_curves(state, "srcc", tmp_path / "curves.png")
+    assert Image.open(tmp_path / "curves.png").size == (1100, 440)
