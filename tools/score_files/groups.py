@@ -32,7 +32,15 @@ from foveal.shards.copies.shots import (
     in_capture_order,
 )
 from foveal.shards.copies.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES, likeness
-from foveal.tools.score_files.likeness import MOVING, STILL, THUMBNAIL_BYTES, Overlay, Tolerance
+from foveal.tools.score_files.likeness import (
+    MARKED,
+    MOVING,
+    RESAVED,
+    STILL,
+    THUMBNAIL_BYTES,
+    Overlay,
+    Tolerance,
+)
 from foveal.tools.score_files.row import Score
 
 COPY_MARGIN = 0.1  # Above the threshold that keeps copies in one split.
@@ -119,7 +127,7 @@ class _Groups(Sets):
             if is_same or (
                 not is_retake
                 and likeness(self.signatures[one], self.signatures[other]) >= threshold
-                and self._match(one, other, STILL, COPY_OFFSET)
+                and self._match(one, other, RESAVED, MARKED, most_offset=COPY_OFFSET)
             ):
                 self._join(one, other)
 
@@ -149,7 +157,7 @@ class _Groups(Sets):
                 if (
                     seconds[row] - seconds[first] <= BURST_SPAN
                     and likeness(self.signatures[first], self.signatures[row], SHIFT) >= least
-                    and self._match(first, row, tolerance, most_offset)
+                    and self._match(first, row, tolerance, most_offset=most_offset)
                 ):
                     self._join(first, row)
                     burst[1] = row
@@ -165,13 +173,13 @@ class _Groups(Sets):
         return bool(np.ptp(np.cumsum([(0, 0), *steps], axis=0), axis=0).max() > SWEEP)
 
     def _match(
-        self, one: int, other: int, tolerance: Tolerance, most_offset: float = np.inf
+        self, one: int, other: int, *tolerances: Tolerance, most_offset: float = np.inf
     ) -> bool:
         """Whether two photos have one exposure, and the same colours in the same places."""
         if self._is_bracket(one, other):
             return False
         overlay = Overlay(*self.thumbnails[[one, other]])
-        return bool(abs(overlay.offset).max() <= most_offset and overlay.agrees(tolerance))
+        return bool(abs(overlay.offset).max() <= most_offset and overlay.agrees(*tolerances))
 
     def _is_bracket(self, one: int, other: int) -> bool:
         """Whether the camera exposed two photos differently on purpose."""

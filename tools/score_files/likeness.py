@@ -29,7 +29,10 @@ class Tolerance(NamedTuple):
 
 
 STILL = Tolerance(1, 20, 14)
-MOVING = Tolerance(4, 25, 25)
+MOVING = Tolerance(4, 25, 18)
+# With no capture time to go by: a copy that was saved again, and one with a colourless watermark.
+RESAVED, MARKED = Tolerance(1, 6, 9), Tolerance(1, 20, 2)
+COLOUR_NOISE = 7  # What heavy compression does to colour.
 
 
 def signature_and_thumbnail(pixels: NDArray[np.uint8]) -> bytes:
@@ -64,19 +67,29 @@ class Overlay:
         self._gain = max(levels) / min(levels)
         self._pair = [p @ OPPONENTS.T for p in ((darker * self._gain).clip(max=255), brighter)]
 
-    def agrees(self, tolerance: Tolerance) -> bool:
-        """Whether each part of either thumbnail has its like near the same place in the other."""
-        import cv2
-
+    def agrees(self, *tolerances: Tolerance) -> bool:
+        """Whether the two are alike within any of the tolerances."""
         if self._gain > MOST_GAIN or self._shared.mean() < 0.5:
             return False
-        window = np.ones((2 * tolerance.reach + 1,) * 2, np.uint8)
+        # Movement changes brightness too. Where only colour has changed, the subject is another.
+        (brightness, _), (_, colour) = self._differences(reach=0), self._differences(reach=1)
+        if colour > brightness + COLOUR_NOISE:
+            return False
+        return any(
+            (self._differences(t.reach) <= (t.brightness, t.colour)).all() for t in tolerances
+        )
+
+    def _differences(self, reach: int) -> NDArray[np.float32]:
+        """How far any part is from its like within `reach` in the other: brightness, and colour."""
+        import cv2
+
+        window = np.ones((2 * reach + 1,) * 2, np.uint8)
         excess = np.zeros_like(self._pair[0])
         for one, other in self._pair, self._pair[::-1]:
             above, below = one - cv2.dilate(other, window), cv2.erode(other, window) - one
             excess = np.maximum(excess, np.maximum(above, below))
         worst = cv2.blur(excess * self._shared[..., None], (3, 3)).max(axis=(0, 1))
-        return bool(worst[0] <= tolerance.brightness and worst[1:].max() <= tolerance.colour)
+        return np.array([worst[0], worst[1:].max()])
 
 
 def _pixels(thumbnail: Thumbnail) -> Pixels:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
@@ -123,6 +123,24 @@ def test_products_on_one_backdrop_stay_apart_and_their_copies_do_not(shot, backd
     photos = [on_backdrop(scene, backdrop) for scene in scenes()]
     shots = [shot(f"{n}.jpg", photo, interval and n * interval) for n, photo in enumerate(photos)]
     assert groups(*shots, shot("small.jpg", photos[2].reduce(2))) == [1, 2, 3, 4, 3]
+
+
+@pytest.mark.parametrize("scene", range(3))
+def test_with_no_time_a_small_subject_decides_and_a_watermark_does_not(shot, scene):
+    photos = [landscape(0, (320, 240)) for _ in range(2)]
+    for photo, subject in zip(photos, scenes()[scene:], strict=False):
+        photo.paste(subject.resize((40, 30)), (130, 100))
+    ImageDraw.Draw(marked := photos[0].copy()).text((210, 215), "(c) Studio", "white", font_size=13)
+    assert groups(*(shot(f"{n}.jpg", p) for n, p in enumerate([*photos, marked]))) == [1, 2, 1]
+
+
+@pytest.mark.parametrize("interval", [None, 1])
+def test_a_product_in_another_colour_stays_apart(shot, interval):
+    photos = [Image.new("RGB", (320, 240), "white") for _ in range(2)]
+    for photo, colour in zip(photos, [(128, 118, 120), (118, 124, 120)], strict=True):
+        photo.paste(colour, (100, 60, 220, 180))
+    shots = [shot(f"{n}.jpg", photo, interval and n * interval) for n, photo in enumerate(photos)]
+    assert groups(*shots) == [1, 2]
 
 
 def test_colour_variants_stay_apart_even_under_one_name(shot):

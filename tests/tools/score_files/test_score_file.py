@@ -55,6 +55,18 @@ def test_a_file_that_was_saved_again_gives_the_same_scores(tmp_path, text):
     assert read(tmp_path, text) == [good, Score("a.tar", error="empty", key="x")]
 
 
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_list_is_read_a_part_at_a_time_in_any_layout(tmp_path, indent):
+    rows = [{"path": f"[{n}],.jpg", "score": n} for n in range(9000)]
+    text = json.dumps(rows, indent=indent)
+    assert read(tmp_path, text) == [Score(**row) for row in rows]
+    (tmp_path / "scores.csv").write_text(text[:-9])
+    scores = read_scores(tmp_path / "scores.csv")
+    assert next(scores).score == 0
+    with pytest.raises(FovealError, match="cut short"):
+        list(scores)
+
+
 def test_moved_and_added_columns_blank_lines_and_totals_change_nothing(tmp_path):
     text = "p_10,score,p_hash,path,p_2\n0.5,4,ab,a.jpg,0.3\n  \n0.5,4,,Total,0.3\n"
     assert read(tmp_path, text) == [Score("a.jpg", 4)]
