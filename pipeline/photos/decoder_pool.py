@@ -7,6 +7,7 @@ Messages are pickles with a length prefix. `multiprocessing.connection` does not
 its writes to a dead child raise SIGPIPE, and it waits for the GIL after each partial read.
 """
 
+import copy
 import os
 import pickle
 import socket
@@ -117,7 +118,7 @@ def _decode_all(decode: Decode[Result], sources: list[Path | bytes]) -> list[Res
         try:
             results.append(decode(source))
         except Rejected as reason:
-            results.append(Rejected(str(reason)))  # Without its traceback, which holds the image.
+            results.append(copy.copy(reason))  # Without its traceback, which holds the image.
     return results
 
 

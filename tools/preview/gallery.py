@@ -61,7 +61,6 @@ def make_gallery(
     room: int,
     file: Path,
     find: Callable[[str], str] = str,
-    image_column: str | None = None,
     changes: Changes | None = None,
 ) -> Gallery:
     """Rank these scores, and make thumbnails of at most `room` of them."""
@@ -86,7 +85,7 @@ def make_gallery(
     unread = {path for path, start in starts if start >= MAX_SAMPLES_TO_READ}
     ranking = Ranking(scores, room, lambda score: score.path not in unread, find)
     shown = [score for group in ranking.groups for score in group.shown]
-    thumbnails = make_thumbnails(shown, find, image_column, changes)
+    thumbnails = make_thumbnails(shown, find, changes)
 
     notes = []
     if len(shown) < len(scores):

@@ -1,6 +1,7 @@
 """The page of a file that `foveal score` wrote. It needs no model, so it imports no torch."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from foveal.pipeline.photos.listing import find_photos
@@ -31,8 +32,11 @@ def preview_scores(
 ) -> Page:
     """A gallery of at most `room` of the file's photos."""
     find = ScoredFiles(file).resolve
-    rows, changes = list(read_scores(file)), None if allow_changed else Changes(file)
-    gallery = make_gallery(rows, room, shortened(file), find, image_column, changes)
+    rows = list(read_scores(file))
+    if image_column:
+        rows = [replace(row, image_column=row.image_column or image_column) for row in rows]
+    changes = None if allow_changed else Changes(file)
+    gallery = make_gallery(rows, room, shortened(file), find, changes)
     scores = gallery.ranking.scores
     high, low = (f"{score.score:.{gallery.digits}f}" for score in (scores[0], scores[-1]))
     summary = f"{pluralize(len(scores), 'photo')}, with scores from {low} to {high}"

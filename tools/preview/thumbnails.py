@@ -76,7 +76,6 @@ def _thumbnail_url(file: Location | bytes) -> str:
 def make_thumbnails(
     scores: Sequence[Score],
     find: Callable[[str], str],
-    image_column: str | None = None,
     changes: Changes | None = None,
 ) -> dict[Score, Thumbnail]:
     """Decode these photos and samples. `find` says where a score's `path` leads."""
@@ -92,9 +91,9 @@ def make_thumbnails(
         return score, Thumbnail(error=str(url)) if isinstance(url, Rejected) else Thumbnail(url)
 
     thumbnails = {}
-    sources, threads = _sources(scores, find, image_column), core_count()
+    contents, threads = _contents(scores, find), core_count()
     with progress("Making thumbnails", len(scores)) as advance:
-        for score, thumbnail in map_ahead(make, sources, threads, 2 * threads):
+        for score, thumbnail in map_ahead(make, contents, threads, 2 * threads):
             thumbnails[score] = thumbnail
             advance(1)
     if failed := [f"{s.key or s.path} ({t.error})" for s, t in thumbnails.items() if t.error]:
@@ -104,8 +103,8 @@ def make_thumbnails(
     return thumbnails
 
 
-def _sources(
-    scores: Sequence[Score], find: Callable[[str], str], image_column: str | None
+def _contents(
+    scores: Sequence[Score], find: Callable[[str], str]
 ) -> Iterator[tuple[Score, Content]]:
     """Each score's file or encoded image. A container is read once, up to its last wanted key."""
     wanted: dict[tuple[str, str | None], dict[str, list[Score]]]
@@ -113,7 +112,7 @@ def _sources(
     for score in scores:
         path = find(str(score.path))
         if score.key is not None:
-            wanted[path, score.image_column or image_column][score.key].append(score)
+            wanted[path, score.image_column][score.key].append(score)
         else:
             yield score, path
     for (container, column), by_key in wanted.items():

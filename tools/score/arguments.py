@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.files import LOCK_NAME
-from foveal.runtime.run_files import BEST, FIT_REPORT, RUN_FILES, SERIES, is_run
+from foveal.runtime.run_files import BEST, is_run
 from foveal.runtime.storage import locate, on_disk
 from foveal.runtime.terminal import warn
 from foveal.shards.containers import is_container
@@ -47,12 +46,7 @@ def _names_data(argument: str) -> bool:
 
 
 def _is_run(argument: str | Path) -> bool:
-    """A lock alone marks a run only if nothing else is there: stores and selections have one."""
-    path = Path(str(argument).removeprefix("file://"))
-    if not (is_run(path) and path.is_dir()):
-        return is_run(path)
-    names = {entry.name for entry in path.iterdir()} - {LOCK_NAME}
-    return bool(names & {*RUN_FILES, SERIES, FIT_REPORT}) or all(n[0] == "." for n in names)
+    return is_run(Path(str(argument).removeprefix("file://")))
 
 
 def load_model(run: Path | None, builtin: str | None) -> Checkpoint:

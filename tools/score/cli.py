@@ -5,13 +5,10 @@ from typing import Any
 
 import click
 
-from foveal.runtime.commands import (
-    PATH,
-    device_option,
-    overwrite_option,
-    scheduler_option,
-    workers_option,
-)
+from foveal.runtime.cluster.compute import Compute
+from foveal.runtime.commands import PATH, compute_options, overwrite_option
+from foveal.tools.score.output import Output
+from foveal.tools.score_files.writer import choose_format
 from foveal.tools.scorer import PRECISIONS
 from foveal.train.builtin import NAMES
 from foveal.train.options import COUNT
@@ -52,19 +49,15 @@ from foveal.train.options import COUNT
     default="auto",
     help="auto is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.",
 )
-@device_option
-@workers_option
-@scheduler_option
+@compute_options()
 def score(
     paths: tuple[str, ...],
     model: str | None,
     form: str | None,
-    device: str,
     out: Path | None,
     image_column: str | None,
     precision: str,
-    scheduler: str | None,
-    workers_per_gpu: int | None,
+    compute: Compute,
     **output: Any,
 ) -> None:
     """Score the photos in PATHS.
@@ -75,13 +68,12 @@ def score(
     With no RUN, the built-in model gives each photo's beauty, its technical quality, and a score
     that combines them. Its beauty head is for research only, and `--model quality` is for any use.
     """
-    from foveal.tools.score_files.writer import choose_format
-
-    form = choose_format(form, out)
+    scores_out = Output(choose_format(form, out), out, **output)  # Checked before torch is loaded.
 
     from foveal.tools.score.arguments import split_arguments
-    from foveal.tools.score.command import Options, Output, score_photos
+    from foveal.tools.score.command import score_photos
+    from foveal.tools.score.inputs import open_inputs
 
     run, photos = split_arguments(paths, model)
-    options = Options(image_column, scheduler, workers_per_gpu, precision)
-    score_photos(run, photos, Output(form, file=out, **output), device, model, options)
+    with open_inputs(photos, image_column) as inputs:
+        score_photos(inputs, run, model, precision, compute, scores_out)

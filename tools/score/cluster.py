@@ -19,7 +19,7 @@ from foveal.runtime.cluster.resources import Task, WorkerResources
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
 from foveal.tools.score.arguments import load_model
-from foveal.tools.score.inputs import Source
+from foveal.tools.score.inputs import InputFile
 from foveal.tools.score.journal import Rows, to_rows
 from foveal.tools.score.samples import score_sources
 from foveal.tools.scorer.scorer import Scorer
@@ -28,7 +28,7 @@ from foveal.tools.scorer.scorer import Scorer
 SMALLEST_BLOCK, LARGEST_BLOCK = 16, 512
 MOST_LOCAL_WORKERS = 256
 
-Block = list[Source]
+Block = list[InputFile]
 
 _thread = threading.local()  # Each of a worker's threads keeps a scorer between tasks.
 _loading = threading.Lock()
@@ -42,24 +42,19 @@ class Request:
     builtin: str | None
     model_id: str  # As the command read the model.
     precision: str
-    image_column: str | None
     signatures: bool
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 def score_on_cluster(
-    request: Request,
-    sources: Iterable[Source],
-    device: str,
-    scheduler: str | None,
-    workers_per_gpu: int | None,
+    request: Request, sources: Iterable[InputFile], compute: Compute
 ) -> Generator[Rows]:
-    """Yield each task's rows as it ends. With no `scheduler`, the cluster is a new local one."""
+    """Yield each task's rows as it ends."""
     blocks = _blocks(sources)
-    if not (first := list(islice(blocks, 1 if scheduler else MOST_LOCAL_WORKERS))):
+    if not (first := list(islice(blocks, 1 if compute.scheduler else MOST_LOCAL_WORKERS))):
         return
-    with Compute(device, scheduler, workers_per_gpu).workers(len(first)) as workers:
-        if not scheduler:
+    with compute.workers(len(first)) as workers:
+        if not compute.scheduler:
             say(f"Scoring on {workers.where}.")
         for block, result in workers.run(
             chain(first, blocks), partial(_task_for, request), describe=lambda block: block[0].path
@@ -67,7 +62,7 @@ def score_on_cluster(
             yield ((block[place], row) for place, row in pickle.loads(result))
 
 
-def _blocks(sources: Iterable[Source]) -> Iterator[Block]:
+def _blocks(sources: Iterable[InputFile]) -> Iterator[Block]:
     files: Block = []
     size = SMALLEST_BLOCK
     for source in sources:
@@ -87,7 +82,7 @@ def _task_for(request: Request, block: Block) -> Task:
     sources = [replace(s, path=_absolute(s.path), number=n) for n, s in enumerate(block)]
     paths = [Path(source.path) for source in sources if "://" not in source.path]
     work = partial(_score_block, request, sources)
-    return Task(work, [*filter(None, [request.run]), *paths])
+    return Task(work, [request.run, *paths] if request.run else paths)
 
 
 def _absolute(path: str) -> str:
@@ -110,5 +105,5 @@ def _score_block(request: Request, sources: Block, resources: WorkerResources) -
                     "training."
                 )
             _thread.request, _thread.scorer = request, scorer
-    scores = score_sources(_thread.scorer, sources, request.image_column, request.signatures)
+    scores = score_sources(_thread.scorer, sources, request.signatures)
     return pickle.dumps([(source.number, row) for source, row in to_rows(scores)])

@@ -78,7 +78,10 @@ def _data_set_files(root: Location, listing: Listing, stores: tuple[str, ...]) -
             paths = [str(folder / name) for name in names]
             verdicts = map_ahead(_holds_images, paths, storage(root).read_threads, ahead=100)
             for name, path, holds_images in zip(names, paths, verdicts, strict=True):
-                containers.append(path) if holds_images else others.append(prefix + name)
+                if holds_images:
+                    containers.append(path)
+                else:
+                    others.append(prefix + name)
     if not containers:
         return []
     photos = [] if isinstance(root, Url) else find_photos(root, others)

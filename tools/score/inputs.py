@@ -18,7 +18,7 @@ from braceexpand import braceexpand
 from foveal.pipeline.photos.expand import expand
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import locate
-from foveal.shards.containers import is_container
+from foveal.shards.containers import is_container, is_parquet
 from foveal.shards.containers.streams import WEB_URL
 from foveal.tools.score.folders import data_set_in
 
@@ -30,11 +30,12 @@ READ_BYTES = 1 << 16
 
 
 @dataclass(slots=True)
-class Source:
+class InputFile:
     """A photo file, or a container of samples."""
 
     path: str  # As the rows give it.
     is_container: bool
+    image_column: str | None = None  # Of a Parquet file, if the user named one.
     number: int = 0  # In the journal.
     done: int = 0  # How many of its samples have rows.
 
@@ -42,20 +43,30 @@ class Source:
 class Inputs:
     """The sources that the arguments name, in order. They are listed anew for each pass."""
 
-    def __init__(self, arguments: Sequence[str | Path], listed: BinaryIO | None = None) -> None:
+    def __init__(
+        self,
+        arguments: Sequence[str | Path],
+        image_column: str | None = None,
+        listed: BinaryIO | None = None,
+    ) -> None:
+        self._image_column = image_column
         self._arguments, self._listed = list(map(str, arguments)), listed
         self.data_sets: dict[str, list[str]] = {}  # The files of each folder that holds one.
         self.has_containers = False
-        if not sum(map(self._inspect, self._names())):
+        found = sum(map(self._inspect, self._names()))  # Not `any`: each name is inspected.
+        if not found:
             first = next(self._names(), "on standard input")
             raise FovealError(f"There is no file or folder {first}.")
         self.is_data_set = self.has_containers or listed is not None
 
-    def sources(self, *, report: bool = False) -> Iterator[Source]:
+    def sources(self, *, report: bool = False) -> Iterator[InputFile]:
         """With `report`, the files in folders of photos that are left out are counted on stderr."""
         for item in expand(self._with_data_sets(), report=report):
             # Only names that stayed text can be containers: a folder's photos come as paths.
-            yield Source(str(item), isinstance(item, str) and is_container(item))
+            if isinstance(item, str) and is_container(item):
+                yield InputFile(item, True, self._image_column if is_parquet(item) else None)
+            else:
+                yield InputFile(str(item), False)
 
     def _inspect(self, name: str) -> bool:
         """Note any containers that a name stands for, and return whether it may exist."""
@@ -83,14 +94,14 @@ class Inputs:
 
 
 @contextmanager
-def open_inputs(arguments: Sequence[str | Path]) -> Iterator[Inputs]:
+def open_inputs(arguments: Sequence[str | Path], image_column: str | None) -> Iterator[Inputs]:
     """Check the arguments. A list on stdin goes to a temporary file, to be read again."""
     if STDIN not in arguments:
-        yield Inputs(arguments)
+        yield Inputs(arguments, image_column)
         return
     with tempfile.TemporaryFile() as listed:
         shutil.copyfileobj(sys.stdin.buffer, listed)
-        yield Inputs(arguments, listed)
+        yield Inputs(arguments, image_column, listed)
 
 
 def is_pattern_or_url(argument: str) -> bool:
@@ -112,7 +123,7 @@ def _lines(listed: BinaryIO) -> Iterator[str]:
         if not more:
             lines.append(rest.strip(b"\r\n"))
         yield from map(os.fsdecode, filter(bytes.strip, lines))
-        rest = more and rest + more
+        rest = rest + more if more else b""
 
 
 def _expand_braces(pattern: str) -> Iterable[str]:

@@ -5,14 +5,18 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from foveal.runtime.errors import FovealError
+from foveal.runtime.terminal import say
 from foveal.shards.containers.streams import version_of
-from foveal.tools.score.inputs import Source
+from foveal.tools.score.inputs import InputFile
 from foveal.tools.score_files.groups import GroupNames
 from foveal.tools.score_files.row import Score
 
+SUFFIX = ".foveal-progress"
 COMMIT_SECONDS = 0.2  # A commit for each row would cost more than a small model does.
 NOT_IN_JSON = ("path", "signature")
 WANTED = "wanted CROSS JOIN samples ON source = number"  # CROSS keeps SQLite to the input's order.
@@ -28,10 +32,10 @@ class Row(NamedTuple):
     fields: str  # JSON.
 
 
-Rows = Iterator[tuple[Source, Row | None]]  # None follows a container's last row.
+Rows = Iterator[tuple[InputFile, Row | None]]  # None follows a container's last row.
 
 
-def to_rows(scores: Iterable[tuple[Source, Score | None]]) -> Rows:
+def to_rows(scores: Iterable[tuple[InputFile, Score | None]]) -> Rows:
     return ((source, _to_row(score) if score else None) for source, score in scores)
 
 
@@ -67,12 +71,12 @@ class Journal:
         self._db.commit()
         self._db.close()
 
-    def unfinished(self, sources: Iterable[Source]) -> Iterator[Source]:
+    def unfinished(self, sources: Iterable[InputFile]) -> Iterator[InputFile]:
         """Record every source as wanted, and yield those that lack rows."""
         run = self._db.execute
         for source in sources:
             version = version_of(source.path) if self._resumes else None
-            identity = json.dumps([self._settings, source.path, version])
+            identity = json.dumps([self._settings, source.path, source.image_column, version])
             run("INSERT OR IGNORE INTO sources (identity) VALUES (?)", (identity,))
             query = "SELECT rowid, finished FROM sources WHERE identity = ?"
             source.number, finished = run(query, (identity,)).fetchone()
@@ -115,3 +119,18 @@ class Journal:
             group = None if groups is None else groups[number]
             name = path.decode(errors="surrogatepass")
             yield Score(name, **json.loads(row), group=group, signature=signature)
+
+
+@contextmanager
+def open_journal(out: Path | None, settings: object) -> Iterator[Journal]:
+    """The journal beside the file `out`, or a temporary one. It is deleted once all went well."""
+    path = out.with_name(f".{out.name}{SUFFIX}") if out else None
+    if path and path.exists():
+        say(f"Resuming {out}.")
+    try:
+        with closing(Journal(path, settings)) as journal:
+            yield journal
+    except sqlite3.Error as error:
+        raise FovealError(f"Cannot keep scores in {path or 'a temporary file'}: {error}.") from None
+    if path:
+        path.unlink()

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
-from foveal.shards.containers import is_parquet, read_samples
-from foveal.tools.score.inputs import Source
+from foveal.shards.containers import read_samples
+from foveal.tools.score.inputs import InputFile
 from foveal.tools.score_files.row import Score
 from foveal.tools.scorer.scorer import Scorer
 
 
 def score_sources(
-    scorer: Scorer, sources: Iterable[Source], image_column: str | None, signatures: bool
-) -> Iterator[tuple[Source, Score | None]]:
+    scorer: Scorer, sources: Iterable[InputFile], signatures: bool
+) -> Iterator[tuple[InputFile, Score | None]]:
     """Yield each score that a source still lacks, and None after a container's last."""
     # The source, key and error of each sample inside the scorer. No key ends a container.
-    waiting: deque[tuple[Source, str | None, str | None]] = deque()
+    waiting: deque[tuple[InputFile, str | None, str | None]] = deque()
 
     def photos() -> Iterator[str | bytes]:
         for source in sources:
@@ -24,12 +24,12 @@ def score_sources(
                 waiting.append((source, None, None))
                 yield source.path
                 continue
-            for sample in islice(read_samples(source.path, image_column), source.done, None):
+            for sample in islice(read_samples(source.path, source.image_column), source.done, None):
                 waiting.append((source, sample.key, sample.error))
                 yield sample.image or b""  # A bad sample keeps its place in the order.
             waiting.append((source, None, None))
 
-    def ended() -> Iterator[tuple[Source, None]]:
+    def ended() -> Iterator[tuple[InputFile, None]]:
         while waiting and waiting[0][0].is_container and waiting[0][1] is None:
             yield waiting.popleft()[0], None
 
@@ -37,8 +37,7 @@ def score_sources(
         yield from ended()
         source, key, error = waiting.popleft()
         if source.is_container:
-            score = replace(score, path=source.path, key=key, error=error or score.error)
-            if image_column and is_parquet(source.path):
-                score = replace(score, image_column=image_column)
+            error, column = error or score.error, source.image_column
+            score = replace(score, path=source.path, key=key, error=error, image_column=column)
         yield source, score
     yield from ended()

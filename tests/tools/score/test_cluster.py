@@ -6,8 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
-from foveal.tools.score.command import Options, Output, score_photos
+from foveal.tools.cli import main
 from tests.pipeline.building.test_remote import Cluster
 from tests.shards.containers.files import img2dataset, jpeg
 
@@ -28,10 +29,10 @@ def rows_with(trained, tmp_path, monkeypatch):
     img2dataset(Path("set"), 4, 3)
     Path("a.jpg").write_bytes(jpeg(0))
 
-    def score(**options):
-        output = Output("json", False, None, Path("s.json"), True)
-        arguments = ["a.jpg", "set", "gone.jpg"]
-        score_photos(trained("single-column"), arguments, output, "cpu", None, Options(**options))
+    def score(*options):
+        words = ["score", str(trained("single-column")), "a.jpg", "set", "gone.jpg", *options]
+        result = CliRunner().invoke(main, [*words, "--out=s.json", "--overwrite", "--device=cpu"])
+        assert result.exit_code == 0, result.output
         rows = json.loads(Path("s.json").read_text())
         return [row[name] for row in rows for name in ("path", "key", "error", "score")]
 
@@ -46,9 +47,9 @@ def test_a_scheduler_with_a_worker_killed_gives_the_rows_of_an_unbroken_run(rows
         unbroken = rows_with()
         stack.enter_context(pool := ThreadPoolExecutor(1))
         pool.submit(lambda: (first.wait(120), cluster.add_worker(threads=2)))
-        assert rows_with(scheduler=cluster.address) == pytest.approx(unbroken, abs=2e-4)
+        assert rows_with("--scheduler", cluster.address) == pytest.approx(unbroken, abs=2e-4)
         assert len(unbroken) == 14 * 4 and first.poll() is not None
 
 
 def test_local_workers_give_the_same_rows(rows_with):
-    assert rows_with(workers_per_gpu=1) == pytest.approx(rows_with(), abs=2e-4)
+    assert rows_with("--workers-per-gpu=1") == pytest.approx(rows_with(), abs=2e-4)

@@ -18,10 +18,9 @@ from PIL import Image
 
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.devices import CPU
-from foveal.runtime.errors import FovealError
 from foveal.tools import Scorer
 from foveal.tools.cli import main
-from foveal.tools.score.command import Output, score_photos
+from foveal.tools.scorer.preprocess import Preprocessor
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import MODELS
 from foveal.train.runs.lookup import load_run
@@ -98,7 +97,7 @@ def test_a_percentile_is_among_the_validation_photos(trained, store, source):
 def test_a_stream_holds_only_a_few_photos(trained, monkeypatch):
     # The scorer copies each image that it is given, so every later form is watched too.
     references = {"given": [], "copy": [], "pixels": [], "view": []}
-    from_image, predict = Ingest.from_image, Scorer._predict
+    from_image, make_views = Ingest.from_image, Preprocessor.make_views
 
     def endless():
         while True:
@@ -112,12 +111,13 @@ def test_a_stream_holds_only_a_few_photos(trained, monkeypatch):
         references["pixels"].append(weakref.ref(photo.pixels))
         return photo
 
-    def watch_views(self, views):
+    def watch_views(self, items):
+        views = make_views(self, items)
         references["view"] += [weakref.ref(views["center"])] * len(views["center"])
-        return predict(self, views)
+        return views
 
     monkeypatch.setattr(Ingest, "from_image", watch_decoding)
-    monkeypatch.setattr(Scorer, "_predict", watch_views)
+    monkeypatch.setattr(Preprocessor, "make_views", watch_views)
     scores = Scorer(load_run(trained("single-column")), CPU, cores=2).stream(endless())
     first, *_ = islice(scores, 40)
     assert 0 < first.score < 1 and first.spread is None
@@ -135,27 +135,26 @@ def photo_files(source, tmp_path, monkeypatch):
 
 
 def test_each_format_ranks_the_same_and_keeps_names_as_text(
-    trained, photo_files, tmp_path, capsys, monkeypatch
+    trained, photo_files, capsys, monkeypatch
 ):
     folder = trained("dinov2")
-    done = run("foveal", "score", folder, ".", "--format=csv")
+    done = foveal("score", folder, ".", "--format=csv")
     assert "skipped bad.jpg: not a photo" in done.stderr
     rows = {row["path"]: float(row["score"]) for row in csv.DictReader(io.StringIO(done.stdout))}
     assert list(rows) == ["'=cmd.jpg", "a\x1b[2J.jpg", "c.jpg"]
 
-    def printed(form, top):
-        score_photos(folder, [tmp_path], Output(form, True, top, None, False), "auto")
+    def printed(form, *top):
+        main(["score", str(folder), ".", "--sort", f"--format={form}", *top], standalone_mode=False)
         return capsys.readouterr().out
 
-    assert [row["score"] for row in json.loads(printed("json", 2))] == sorted(rows.values())[:0:-1]
-    table = printed("table", None)
+    assert [row["score"] for row in json.loads(printed("json", "--top=2"))] == sorted(
+        rows.values()
+    )[:0:-1]
+    table = printed("table")
     assert "a\\x1b[2J.jpg" in table and len(table.splitlines()) == 4
     monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    assert "a\\x1b[2J.jpg" in printed("csv", None)
-    with pytest.raises(FovealError, match="no photo that could be scored"):
-        score_photos(
-            folder, [tmp_path / "bad.jpg"], Output("csv", False, None, None, False), "auto"
-        )
+    assert "a\\x1b[2J.jpg" in printed("csv")
+    assert "no photo that could be scored" in foveal("score", folder, "bad.jpg").stderr
 
 
 def foveal(*words):
@@ -202,7 +201,7 @@ def test_the_suffix_of_out_gives_the_format(trained, photo_files):
 
 
 def test_more_photos_than_excel_has_rows_are_refused_before_scoring(photo_files, monkeypatch):
-    monkeypatch.setattr("foveal.tools.score.command.EXCEL_ROWS", 4)
+    monkeypatch.setattr("foveal.tools.score.output.EXCEL_ROWS", 4)
     assert "add --top 3." in foveal("score", "no-run", ".", "--out=x.xlsx").stderr
     assert "no checkpoint" in foveal("score", "no-run", ".", "--out=x.xlsx", "--top=3").stderr
 
@@ -251,9 +250,11 @@ def test_an_interrupted_run_resumes_where_it_stopped(trained, tmp_path, monkeypa
         (saved,) = database.execute("SELECT count(*) FROM samples").fetchone()
     assert 0 < saved < 160
 
-    scored, score = [], Scorer._score
-    monkeypatch.setattr(Scorer, "_score", lambda self, p: scored.extend(p) or score(self, p))
-    score_photos(folder, [photos], Output("csv", False, None, out, False), "auto")
+    scored, make_views = [], Preprocessor.make_views
+    monkeypatch.setattr(
+        Preprocessor, "make_views", lambda self, p: scored.extend(p) or make_views(self, p)
+    )
+    assert foveal("score", folder, photos, "--out", out).exit_code == 0
     assert len(scored) == 160 - saved
     with out.open() as file:
         assert [row["path"] for row in csv.DictReader(file)] == sorted(map(str, photos.iterdir()))
