@@ -138,8 +138,8 @@ def _match_photos(
             "If a folder in the table's paths is the one that the store was built from, name it "
             "with --root."
         )
-    names = table.column(best)
-    return photos, [names[row] or table.place(row) for row in np.flatnonzero(photos == UNMATCHED)]
+    names, unmatched = table.column(best), np.flatnonzero(photos == UNMATCHED).tolist()
+    return photos, [names[row] or table.place(row) for row in unmatched]
 
 
 def _find(cells: list[str], ids: Sequence[str], root_name: str) -> Rows:
