@@ -3,9 +3,10 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain, islice
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -35,6 +36,16 @@ class Table:
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.paths))
+
+    def take(self, rows: NDArray[np.intp | np.bool_] | list[int]) -> Self:
+        return replace(self, grid=self.grid[rows], origins=self.origins[rows])
+
+    def has_headings(self, headings: Iterable[str]) -> bool:
+        return set(headings).issubset(map(cells.plain, self.header))
+
+    def file_columns(self) -> list[int]:
+        """The columns that hold the names of photo files."""
+        return [n for n in range(len(self.header)) if any(map(is_photo, self.sample(n)))]
 
     def column(self, column: int) -> list[str]:
         self.check_calculated([column])
@@ -114,7 +125,7 @@ class Table:
     def photo_column(self, name: str | None) -> int:
         if name:
             return self.named(name, "--photo-column")
-        files = [n for n in range(len(self.header)) if any(map(is_photo, self.sample(n)))]
+        files = self.file_columns()
         named, vague = self.matching(cells.PHOTO_HEADING), self.matching("id|name")
         both = [column for column in files if column in named]
         return self.only(both or files or named or vague, "--photo-column")

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -13,7 +13,8 @@ from foveal.runtime.text import command, pluralize
 from foveal.tools.preview.ranking import Band, Ranking
 from foveal.tools.preview.thumbnails import Thumbnail, make_thumbnails
 from foveal.tools.score_files.changes import Changes, check_agree
-from foveal.tools.score_files.keepers import Exclusions
+from foveal.tools.score_files.exclusions import Exclusions
+from foveal.tools.score_files.reader import Find
 from foveal.tools.score_files.row import Score
 
 # A tar can only be read from its start, so thumbnails come from this many samples' containers.
@@ -60,7 +61,7 @@ def make_gallery(
     rows: Iterable[Score],
     room: int,
     file: Path,
-    find: Callable[[str], str] = str,
+    find: Find = str,
     changes: Changes | None = None,
 ) -> Gallery:
     """Rank these scores, and make thumbnails of at most `room` of them."""

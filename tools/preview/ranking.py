@@ -8,7 +8,8 @@ from decimal import Decimal
 from itertools import chain, count, zip_longest
 from math import floor
 
-from foveal.tools.score_files.keepers import Find, Members
+from foveal.tools.score_files.keepers import Members
+from foveal.tools.score_files.reader import Find
 from foveal.tools.score_files.row import Score
 
 MIN_THRESHOLDS, MAX_THRESHOLDS = 6, 25

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -24,6 +24,7 @@ from foveal.runtime.threads import core_count, map_ahead
 from foveal.shards.containers import read_samples
 from foveal.shards.recipe import REDUCED
 from foveal.tools.score_files.changes import Changes
+from foveal.tools.score_files.reader import Find
 from foveal.tools.score_files.row import Score
 
 SIDE, QUALITY = 256, 75
@@ -75,7 +76,7 @@ def _thumbnail_url(file: Location | bytes) -> str:
 
 def make_thumbnails(
     scores: Sequence[Score],
-    find: Callable[[str], str],
+    find: Find,
     changes: Changes | None = None,
 ) -> dict[Score, Thumbnail]:
     """Decode these photos and samples. `find` says where a score's `path` leads."""
@@ -103,9 +104,7 @@ def make_thumbnails(
     return thumbnails
 
 
-def _contents(
-    scores: Sequence[Score], find: Callable[[str], str]
-) -> Iterator[tuple[Score, Content]]:
+def _contents(scores: Sequence[Score], find: Find) -> Iterator[tuple[Score, Content]]:
     """Each score's file or encoded image. A container is read once, up to its last wanted key."""
     wanted: dict[tuple[str, str | None], dict[str, list[Score]]]
     wanted = defaultdict(lambda: defaultdict(list))

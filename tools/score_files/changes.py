@@ -4,8 +4,9 @@ import io
 import math
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from foveal.pipeline.photos.decoding.fingerprint import fingerprint
@@ -48,22 +49,18 @@ class Changes:
 
     def check_files(self, rows: Iterable[Score]) -> None:
         """Stop if a row's file has changed. A sample also needs `check_sample`, once it is read."""
-        self._stop(list(dict.fromkeys(str(row.path) for row in self.among(rows))))
+
+        def changed(batch: list[Score]) -> list[str]:
+            return [str(row.path) for row in batch if self.has_changed(row)]
+
+        threads = core_count()
+        batches = map_ahead(changed, in_batches(rows, ROWS_PER_TASK), threads, 2 * threads)
+        self._stop(list(dict.fromkeys(chain.from_iterable(batches))))
 
     def check_sample(self, row: Score, image: bytes) -> None:
         """Stop if this image from a tar or a Parquet file is not the one that was scored."""
         if row.fingerprint and self.has_changed(row, image):
             self._stop([f"{row.key} in {row.path}"])
-
-    def among(self, rows: Iterable[Score]) -> Iterator[Score]:
-        """The rows whose files have changed, in order."""
-
-        def changed(batch: list[Score]) -> list[Score]:
-            return list(filter(self.has_changed, batch))
-
-        threads = core_count()
-        for batch in map_ahead(changed, in_batches(rows, ROWS_PER_TASK), threads, 2 * threads):
-            yield from batch
 
     def has_changed(self, row: Score, image: bytes | None = None) -> bool:
         """A sample with a fingerprint passes until its `image` is given."""

@@ -1,7 +1,4 @@
-"""Which scored photos a selection may hold, and which one stands for a group.
-
-`foveal select` and the gallery both ask here, so that they agree.
-"""
+"""Which photo stands for a group, in `foveal select --best-of-group` and in the gallery."""
 
 import io
 import math
@@ -9,61 +6,26 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from PIL.ExifTags import IFD, Base
 
 from foveal.pipeline.metadata.capture import read_capture
-from foveal.pipeline.metadata.stars import Kind, RatingReader
 from foveal.pipeline.photos.decoding import Rejected, read_header
 from foveal.pipeline.photos.decoding.formats import identify
 from foveal.pipeline.photos.decoding.reasons import rejecting_damage
-from foveal.pipeline.photos.listing import program_folder
 from foveal.runtime.photo_formats import RAW
-from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.copies.shots import Capture
+from foveal.tools.score_files.reader import Find
 from foveal.tools.score_files.recompression import is_made_from, read_greys
 from foveal.tools.score_files.row import Score
 
-REJECTED, CACHED = Kind.REJECTED.value, "in a photo program's cache"
-NAMES_SHOWN = 20
 SMALLER = 0.9  # Of the pixels. A smaller difference may be a sensor's margins, or an added border.
 # Cameras write the first two, and the web's formats are made from the others.
 FORMAT_RANKS = {RAW: 2, "HEIF": 1, "WEBP": -1, "AVIF": -1, "GIF": -1}
 # These tell apart the frames of one second. The first that both photos have counts.
 FRAME_TAGS = (Base.SubsecTimeOriginal, Base.MakerNote)
 DECODED_AT_ONCE = 16
-
-Find = Callable[[str], str]  # Where a row's `path` leads.
-
-
-class Exclusions:
-    """Finds the photos that no selection holds, and keeps their names."""
-
-    def __init__(self, find: Find) -> None:
-        self._find, self._reader = find, RatingReader()
-        self._names: dict[str, list[str]] = {REJECTED: [], CACHED: []}
-
-    def allows(self, row: Score) -> bool:
-        if row.key is not None or "://" in (path := self._find(str(row.path))):
-            return True
-        if program_folder(path):
-            reason = CACHED
-        elif self._reader.read(Path(path)).rating.kind is Kind.REJECTED:
-            reason = REJECTED
-        else:
-            return True
-        self._names[reason].append(str(row.path))
-        return False
-
-    def notes(self, *, with_names: bool = True) -> list[str]:
-        """A sentence for each reason for which photos were left out."""
-        return [
-            f"Left out {pluralize(len(names), 'photo')} {reason}"
-            + (f": {summarize_names(sorted(names), NAMES_SHOWN)}." if with_names else ".")
-            for reason, names in self._names.items()
-            if names
-        ]
 
 
 class Members:
@@ -76,14 +38,17 @@ class Members:
     def best(self, lowest: float = -math.inf) -> Score | None:
         """The best original that scores `lowest` or more: by `quality`, and then by `score`."""
         passing = (member for member in self._members if _score(member) >= lowest)
-        return self._first_original(sorted(passing, key=_merit, reverse=True))
+        return self._top_original(passing, _merit)
 
     def highest(self) -> Score | None:
         """The original with the highest score, up to which a threshold keeps the group."""
-        return self._first_original(sorted(self._members, key=_score, reverse=True))
+        return self._top_original(self._members, _score)
 
-    def _first_original(self, candidates: Iterable["_Member"]) -> Score | None:
-        return next((member.row for member in candidates if self._is_original(member)), None)
+    def _top_original(
+        self, members: Iterable["_Member"], key: Callable[["_Member"], Any]
+    ) -> Score | None:
+        originals = filter(self._is_original, sorted(members, key=key, reverse=True))
+        return next((member.row for member in originals), None)
 
     def _is_original(self, member: "_Member") -> bool:
         """If each is a copy of another, in a circle, then all count as originals."""

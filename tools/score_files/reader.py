@@ -5,7 +5,7 @@ import io
 import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -28,6 +28,8 @@ PATHS_TO_TRY = 1000
 # Bytes of a name that are not UTF-8 are written as escapes. So are control characters, in Excel.
 ESCAPED_BYTE = re.compile(r"\\udc[89a-f][0-9a-f]")
 ESCAPED_IN_EXCEL = re.compile(r"\\([tnr]|x[01789][0-9a-f]|u(20[26][0-9a-e]|dc[0-9a-f]{2}|fff[ef]))")
+
+Find = Callable[[str], str]  # Says where a row's `path` leads, as `ScoredFiles.resolve` does.
 
 
 def read_scores(path: Path) -> Iterator[Score]:

@@ -5,7 +5,6 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain, zip_longest
 from typing import Any, Self
 
@@ -142,15 +141,16 @@ class Scorer:
 
     def _score(self, batch: list[Preprocessed]) -> list[Score]:
         is_any_readable = any(item.photo for item in batch)
-        views = self._preprocessor.make_views(batch) if is_any_readable else None
-        figures = iter(self._predict(views) if views else ())
-        to_score = partial(Score, model=self.builtin, model_id=self.model_id)
-        return [
-            to_score(item.path, **_content(item), **next(figures))
-            if item.photo
-            else to_score(item.path, error=item.error)
-            for item in batch
-        ]
+        rows = self._predict(self._preprocessor.make_views(batch)) if is_any_readable else []
+        figures, scores = iter(rows), []
+        for item in batch:
+            fields: dict[str, Any] = {"error": item.error}
+            if item.photo:
+                width, height = item.photo.original_size or (None, None)
+                fields = next(figures) | {"width": width, "height": height}
+                fields |= {"signature": item.signature, "fingerprint": item.fingerprint}
+            scores.append(Score(item.path, model=self.builtin, model_id=self.model_id, **fields))
+        return scores
 
     def _predict(self, views: dict[str, torch.Tensor]) -> list[dict[str, Any]]:
         """Run the model on a batch's views, and return each photo's fields of `Score`."""
@@ -182,13 +182,6 @@ class Scorer:
 def model_id(checkpoint: Checkpoint) -> str:
     """The model's identity, as rows of scores give it."""
     return as_letters(hashlib.sha256(checkpoint.identity().encode()).digest())
-
-
-def _content(item: Preprocessed) -> dict[str, Any]:
-    """The fields of `Score` that say what was scored."""
-    width, height = (item.photo and item.photo.original_size) or (None, None)
-    marks = {"signature": item.signature, "fingerprint": item.fingerprint}
-    return {"width": width, "height": height, **marks}
 
 
 def _is_one_photo(photos: object) -> bool:

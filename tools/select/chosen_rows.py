@@ -14,7 +14,8 @@ from typing import Any
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
 from foveal.tools.score_files.changes import check_agree
-from foveal.tools.score_files.keepers import Exclusions, Members
+from foveal.tools.score_files.exclusions import Exclusions
+from foveal.tools.score_files.keepers import Members
 from foveal.tools.score_files.reader import ScoredFiles, read_scores
 from foveal.tools.score_files.row import Score
 
