@@ -220,7 +220,8 @@ def _names_in(tree: ast.AST) -> set[str]:
             case ast.Attribute(value=ast.Name(id="sys"), attr="modules"):
                 names.add(EVERYTHING)
             case ast.Attribute(attr=name) | ast.FunctionDef(name=name):
-                names.update([EVERYTHING] * (name in DYNAMIC_ATTRIBUTES))
+                if name in DYNAMIC_ATTRIBUTES:
+                    names.add(EVERYTHING)
     return names
 
 

@@ -52,8 +52,9 @@ PATH_OR_URL = LocationType(remote=True)
 
 
 def _supply_plugins(ctx: click.Context, _option: object, targets: tuple[str, ...]) -> None:
-    for target in () if ctx.resilient_parsing else targets:
-        plugins.supply(target)
+    if not ctx.resilient_parsing:
+        for target in targets:
+            plugins.supply(target)
 
 
 PLUGIN_OPTION = click.Option(

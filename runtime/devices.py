@@ -50,7 +50,7 @@ def find_devices(name: str) -> list[torch.device]:
     """The devices that --device names: `auto` and `cuda` mean every GPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise FovealError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:N.")
-    gpus = [] if name == "cpu" else _usable_gpus()
+    gpus = [] if name == "cpu" else usable_gpus()
     if name in ("auto", "cpu"):
         return gpus or [CPU]
     chosen = [gpu for gpu in gpus if name in ("cuda", str(gpu))]
@@ -62,7 +62,7 @@ def find_devices(name: str) -> list[torch.device]:
 
 
 @cache
-def _usable_gpus() -> list[torch.device]:
+def usable_gpus() -> list[torch.device]:
     """The GPUs that torch can use. For any other, it warns and says how to fix it."""
     with warnings.catch_warnings(record=True) as caught:  # torch gives the cause only as a warning.
         warnings.simplefilter("always")

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME, PARTIAL_SUFFIX
+from foveal.runtime.run_files import CURVES, SERIES, SUMMARY
 from foveal.runtime.storage import Location, storage
 
 RUN_AND_STORE_FILES = (
-    *("run.json", "runs.json", "*.pt", "curves.png", "events.out.tfevents.*"),
+    *(SUMMARY, SERIES, "*.pt", CURVES, "events.out.tfevents.*"),
     *("manifest.json", "labels.json", "*.tar", "*.receipt", "*.signatures", "*.safetensors"),
 )
 
@@ -39,15 +40,15 @@ def check_may_write(path: Path, overwrite: bool, inputs: Iterable[Location] = ()
 def _input_files(inputs: Iterable[Location]) -> Iterator[Path]:
     for source in filter(None, (storage(location).local for location in inputs)):
         yield source
-        if source.suffix == ".pt" and source.with_name("run.json").exists():
+        if source.suffix == ".pt" and source.with_name(SUMMARY).exists():
             source = source.parent  # A checkpoint stands for its run.
         for parent, _, names in os.walk(source):
             files = (Path(parent, name) for name in names)
             yield from (file for file in files if any(map(file.match, RUN_AND_STORE_FILES)))
 
 
-def check_output_folder(folder: Location, marker: str) -> None:
-    """Refuse an output folder that holds files, unless `marker` shows that Foveal made it."""
+def check_output_folder(folder: Location, marker: str | None = None) -> None:
+    """Refuse an output folder that holds files, unless one is `marker`, which Foveal leaves."""
     names = storage(folder).names()
     if marker in names:
         return

@@ -5,7 +5,6 @@ mentions it. The user supplies the module: on the command line, by installing a 
 entry point, or with an `import` in their own program.
 """
 
-import hashlib
 import inspect
 import pickle
 import re
@@ -13,14 +12,14 @@ import sys
 import traceback
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from threading import Lock
 from types import ModuleType
 from typing import Any
 
-from foveal.runtime.code_identity import INSTALLED, Identity, identify
+from foveal.runtime.code_identity import EVERYTHING, INSTALLED, Identity, identify
 from foveal.runtime.errors import FovealError, check_choice
 
 VARIABLE = "FOVEAL_PLUGINS"
@@ -37,9 +36,7 @@ class OwnModule:
     """A module of the user's, as this process imported it."""
 
     folder: Path  # The entry of `sys.path` that holds it.
-    digests: dict[str, str]  # Of its file and of the user's other modules that it needs, by module.
-    # Of each name that was found in it. These also cover modules that are imported only later.
-    identities: dict[str, Identity] = field(default_factory=dict)
+    identities: dict[str, Identity]  # Of all of it, and of each name that was found in it.
 
 
 supplied: dict[str, str] = {}  # What the user typed, and the module or `module:Name` that it means.
@@ -191,11 +188,14 @@ def reporting(what: str, advice: str = "", module: str | None = None) -> Iterato
     except FovealError:
         raise
     except (Exception, SystemExit) as error:
-        own = {module, *(name for source in _sources.values() for name in source.digests)}
+        modules = {
+            module,
+            *(name for m, own in _sources.items() for name in _modules_beside(m, own.folder)),
+        }
         places = [
             f" at line {line} of {frame.f_code.co_filename}"
             for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__name__") in own
+            if frame.f_globals.get("__name__") in modules
         ]
         reason = " ".join(f"{type(error).__name__}: {error}".split()).rstrip(".")
         raise FovealError(
@@ -219,30 +219,29 @@ class _AfterImports:
 def _import_and_load(sources: dict[str, OwnModule], content: bytes) -> Any:
     with _lock:
         # A worker outlives commands, so it may hold the code as it was before an edit.
-        wanted = dict(_versions(sources))
-        if any(wanted.get(name, held) != held for name, held in _versions(_sources)):
+        wanted = _identities(sources)
+        if any(wanted.get(name, held) != held for name, held in _identities(_sources).items()):
             _forget_modules()
         for module, source in sources.items():
             if source.folder.name not in INSTALLED:
                 _search(source.folder)
             advice = f"Every worker needs the same code, in {source.folder} or installed."
             try:
-                modules = [_import(module), *map(_import, source.digests)]
+                imported = _import(module)
             except FovealError as error:
                 raise FovealError(f"On a worker: {error} {advice}") from None
-            if _sources.get(module) != source and (
-                _digests(modules) != source.digests
-                or any(identify(modules[0], n) != known for n, known in source.identities.items())
+            if _sources.get(module) != source and any(
+                identify(imported, name) != known for name, known in source.identities.items()
             ):
                 raise FovealError(f"A worker has another version of {module}. {advice}")
             _sources[module] = source
     return pickle.loads(content)
 
 
-def _versions(sources: dict[str, OwnModule]) -> Iterator[tuple[str, object]]:
-    for module, source in sources.items():
-        yield from source.digests.items()
-        yield from ((f"{module}:{name}", known) for name, known in source.identities.items())
+def _identities(sources: dict[str, OwnModule]) -> dict[tuple[str, str], Identity]:
+    return {
+        (m, name): known for m, own in sources.items() for name, known in own.identities.items()
+    }
 
 
 def _forget_modules() -> None:
@@ -284,10 +283,9 @@ def _attribute(module: ModuleType, name: str) -> Any:
 
 
 def _record(module: ModuleType) -> None:
-    """Note a module's files as it is first used, with the user's other modules beside it."""
+    """Note a module's code as it is first used."""
     if module.__name__ not in _sources and (folder := _root_of(module)):
-        own = _modules_beside(module.__name__, folder)
-        _sources[module.__name__] = OwnModule(folder, _digests([sys.modules[name] for name in own]))
+        _sources[module.__name__] = OwnModule(folder, {EVERYTHING: identify(module, EVERYTHING)})
 
 
 def _modules_beside(module: str, folder: Path) -> list[str]:
@@ -299,11 +297,6 @@ def _modules_beside(module: str, folder: Path) -> list[str]:
         and (package == module.partition(".")[0] or folder.name not in INSTALLED)
         and _root_of(other) == folder
     ]
-
-
-def _digests(modules: list[ModuleType]) -> dict[str, str]:
-    files = {module.__name__: _file_of(module) for module in modules}
-    return {n: hashlib.sha256(f.read_bytes()).hexdigest() for n, f in files.items() if f}
 
 
 def _file_of(module: ModuleType) -> Path | None:

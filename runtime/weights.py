@@ -52,8 +52,6 @@ PINS = {
 class WeightsUnavailable(FovealError):
     """The weights are not on this machine, and could not be downloaded."""
 
-    pass
-
 
 @dataclass(frozen=True)
 class Origin:

@@ -136,3 +136,4 @@ class Skip:
     id: str
     file: str
     reason: str
+    code: str | None = None  # Set by ingest, whose receipts from 0.2.0 and earlier have none.

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Self
 
 from foveal.runtime.errors import check_format
@@ -9,6 +10,23 @@ from foveal.shards.labels import Scale, Skip
 from foveal.shards.recipe import Recipe, StageSpec
 
 FORMAT_VERSION = 2
+
+
+class SplitSource(StrEnum):
+    """Where a store's splits came from. Manifests store the values."""
+
+    HASH = "hash"
+    TABLE = "table"
+    OFFICIAL_LIST = "official-list"
+    TEST_LIST = "test-list"
+
+
+# Manifests from 0.2.0 and earlier have only `protocol`, which starts with these words.
+OLD_PROTOCOLS = {
+    "hash of the id": SplitSource.HASH,
+    "AVA's official test list": SplitSource.OFFICIAL_LIST,
+    "the test list": SplitSource.TEST_LIST,
+}
 
 
 @dataclass(frozen=True)
@@ -36,13 +54,14 @@ class Manifest:
 
     dataset: str
     scale: Scale
-    protocol: str  # How the table's splits were made.
+    protocol: str  # How the splits were made, in words.
     recipe: Recipe
     requested: list[str]  # The stages that some build has asked for.
     plan: list[ShardPlan]
     skipped: list[Skip]  # Rows that never reached a shard. Ingest's receipts list the rest.
     beyond_limit: int  # Rows that --limit left for a later build.
     label_source: LabelSource | None = None  # Version 1 did not record it.
+    split_source: SplitSource = SplitSource.HASH
 
     def to_json(self) -> bytes:
         fields = {"format": FORMAT_VERSION, **vars(self), "recipe": self.recipe.stages}
@@ -61,4 +80,6 @@ class Manifest:
         fields["skipped"] = [Skip(**skip) for skip in fields["skipped"]]
         if source := fields.get("label_source"):
             fields["label_source"] = LabelSource(**source)
+        old = (code for text, code in OLD_PROTOCOLS.items() if fields["protocol"].startswith(text))
+        fields["split_source"] = SplitSource(fields.get("split_source") or next(old, "table"))
         return cls(**fields)

@@ -23,10 +23,9 @@ class Job:
     stages: Stages
     unfinished: list[str]
     originals: OriginalFiles | None = None  # Given when ingest is among the unfinished stages.
-    crashing: frozenset[str] = frozenset()  # Photos that kill the worker that decodes them.
     keep: frozenset[str] = frozenset()  # Stored photos, which stay if their files cannot be read.
     retry: bool = False  # Ingest runs although its tar is fresh.
-    decoders: DecoderPool | None = None  # Given where a crash would end the whole command.
+    decoders: DecoderPool | None = None  # Given where a photo must not crash this process.
 
     def stage_sizes(self) -> dict[str, int]:
         """About how many bytes each unfinished stage's tar will take."""

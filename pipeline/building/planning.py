@@ -96,7 +96,8 @@ def plan_build(
     manifest = Manifest(
         dataset=source.dataset,
         scale=dataset.scale,
-        protocol=dataset.protocol,
+        protocol=dataset.protocol.text,
+        split_source=dataset.protocol.source,
         recipe=recipe,
         requested=in_running_order(wanted, earlier.requested if earlier else []),
         plan=shard_plans,
@@ -206,6 +207,6 @@ def _has_photos_to_retry(shard: Shard, originals: OriginalFiles, keep: frozenset
     if shard.files.size(shard.signatures_name) != receipt.count * SIGNATURE_BYTES:
         return True
     return any(skip.id not in keep for skip in receipt.kept) or any(
-        skip.id in originals.files and is_worth_retrying(skip.reason)
+        skip.id in originals.files and is_worth_retrying(skip.reason, skip.code)
         for skip in receipt.skipped + receipt.kept
     )

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from foveal.pipeline.datasets import Dataset, DatasetSpec, read_dataset
-from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL
+from foveal.pipeline.datasets.dataset import Protocol
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import command, summarize_names
-from foveal.shards.labels import Labels, Scale
-from foveal.shards.manifest import LabelSource, Manifest
+from foveal.shards.labels import Labels
+from foveal.shards.manifest import LabelSource, Manifest, SplitSource
 from foveal.shards.splits import Proportions, with_groups
 from foveal.shards.store import LABELS_NAME, Store
 
@@ -78,27 +78,24 @@ def _reread(given: DatasetSpec, earlier: Manifest) -> tuple[DatasetSpec, Dataset
     source, is_same_column, stored = given, True, earlier.label_source
     if stored:
         source, is_same_column = _fill_options(_with_stored_stars(given, earlier), stored)
-    # The official list is read again if it is still there.
-    is_official = earlier.protocol == OFFICIAL_PROTOCOL
-    dataset = read_dataset(replace(source, test_ids=()) if is_official else source)
-    if dataset.scale.kind == "none" != earlier.scale.kind:
+    old = earlier.scale
+    keeps_scale = source.keep_scale and old.kind != "none"
+    source = replace(
+        source,
+        stored_protocol=Protocol(earlier.split_source, earlier.protocol),
+        stored_scale=old if keeps_scale and is_same_column and source.scale is None else None,
+    )
+    dataset = read_dataset(source)
+    if dataset.scale.kind == "none" and old.kind != "none":
         raise LabelsNeeded("Its table was not found: to change the store, give --labels.")
-
-    if "test list" in earlier.protocol and not (given.test_list or given.split_column):
-        if is_official and source.test_ids and not dataset.test_ids:
-            dataset = read_dataset(source)
-        if source.test_ids:
-            dataset = replace(dataset, protocol=earlier.protocol)
-        elif not stored and dataset.protocol != earlier.protocol:
-            raise LabelsNeeded(
-                f"Its splits came from {earlier.protocol}: to change the store, give --test-list."
-            )
-    old, new = earlier.scale, dataset.scale
-    if source.keep_scale and old.kind != "none" and new != old:
-        if is_same_column and source.scale is None:
-            dataset = _on_stored_scale(old, source, dataset)
-        if dataset.scale != old:
-            warn(f"The store changes from {old} to {new}, which earlier runs do not fit.")
+    had_list = earlier.split_source in (SplitSource.OFFICIAL_LIST, SplitSource.TEST_LIST)
+    lost_list = had_list and dataset.protocol.source != earlier.split_source
+    if lost_list and not (stored or given.test_list or given.split_column):  # Version 1 has no ids.
+        raise LabelsNeeded(
+            f"Its splits came from {earlier.protocol}: to change the store, give --test-list."
+        )
+    if keeps_scale and dataset.scale != old:
+        warn(f"The store changes from {old} to {dataset.scale}, which earlier runs do not fit.")
     return source, dataset
 
 
@@ -112,20 +109,6 @@ def _with_stored_stars(source: DatasetSpec, earlier: Manifest) -> DatasetSpec:
             "The store's labels came from stars: to change it, run `foveal fit` or give --labels."
         )
     return replace(source, stars_only=True)
-
-
-def _on_stored_scale(scale: Scale, source: DatasetSpec, dataset: Dataset) -> Dataset:
-    """Read the labels on the store's scale, so that one new rating does not shift the others."""
-    new = dataset.scale
-    if scale.ratings[0] <= new.ratings[0] and new.ratings[-1] <= scale.ratings[-1]:
-        rescaled = read_dataset(replace(source, scale=_scale_option(scale)))
-        return rescaled if rescaled.scale == scale else dataset
-    if new.kind == "binary":
-        return dataset
-    raise FovealError(
-        f"The store has {scale}, and the table now has {new}. "
-        f"Fix the table or, to change the scale, give --scale={_scale_option(new)}."
-    )
 
 
 def _fill_options(source: DatasetSpec, earlier: LabelSource) -> tuple[DatasetSpec, bool]:
@@ -188,8 +171,3 @@ def _table_names(source: LabelSource) -> set[str]:
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def _scale_option(scale: Scale) -> str:
-    """The scale as --scale takes it, such as 1-5."""
-    return "-".join(np.format_float_positional(scale.ratings[end], trim="-") for end in (0, -1))

@@ -24,13 +24,15 @@ from foveal.pipeline.photos.photo import Photo
 from foveal.pipeline.stages.base import Stage, run_stages
 from foveal.pipeline.stages.batch import Batch, batch_size_for, gpu_lock, prefers_canvas
 from foveal.runtime.cluster.resources import WorkerResources, plan_workers
-from foveal.runtime.storage import Location, storage
+from foveal.runtime.storage import Location, Url, storage
 from foveal.runtime.threads import in_batches, map_ahead
 from foveal.shards.codec import Array, Member, decode
 from foveal.shards.copies.signatures import signature
 from foveal.shards.labels import Skip
 from foveal.shards.recipe import INGEST, PHOTO
 from foveal.shards.shard import PendingTar
+
+_decoders = DecoderPool()  # Its processes start on first use, and serve every small build.
 
 
 @dataclass
@@ -52,11 +54,11 @@ def check_ready(stages: dict[str, Stage], resources: WorkerResources) -> None:
 
 def build_here(jobs: list[Job]) -> Generator[Job]:
     """Build shards on threads that each stand for a CPU worker, and yield each job as it ends."""
-    planned, decoders = plan_workers("cpu"), DecoderPool()
+    planned = plan_workers("cpu")
     resources = WorkerResources("cpu", planned[0].threads)  # Other threads could round differently.
 
     def build(job: Job) -> Job:
-        build_shard(replace(job, decoders=decoders), resources)
+        build_shard(replace(job, decoders=_decoders), resources)
         return job
 
     torch_threads, cv2_threads = torch.get_num_threads(), cv2.getNumThreads()
@@ -119,11 +121,11 @@ def _ingest(
     def ingest(photo_id: str) -> tuple[Sample | None, bytes, Skip | None]:
         file, skip = originals.files.get(photo_id), None
         try:
-            if file is None or photo_id in job.crashing:
-                raise Rejected(Reason.CRASHES if file else Reason.MISSING)
+            if file is None:
+                raise Rejected(Reason.MISSING)
             photo, member = _decode(job, originals.root / file)
         except Rejected as reason:
-            skip = Skip(photo_id, file or photo_id, str(reason))
+            skip = Skip(photo_id, file or photo_id, str(reason), reason.code)
             if photo_id not in job.keep or not (stored := _stored_copy(job, skip)):
                 return None, b"", skip
             photo, member = stored
@@ -143,7 +145,8 @@ def _ingest(
 def _decode(job: Job, path: Location) -> tuple[Photo, Member]:
     if not job.decoders:
         return job.stages.ingest.for_storing(path)
-    [result] = job.decoders.map(job.stages.ingest.for_storing, [str(path)])
+    file = path.read_bytes() if isinstance(path, Url) else str(path)
+    [result] = job.decoders.map(job.stages.ingest.for_storing, [file])
     if isinstance(result, Rejected):
         raise result
     return result
@@ -156,8 +159,9 @@ def _stored_copy(job: Job, skip: Skip) -> tuple[Photo, Member] | None:
         try:
             return job.stages.ingest.restore(content)
         except Rejected as rejection:
-            if (reason := str(rejection)) == Reason.BROKEN:
+            if rejection.reason is Reason.BROKEN:
                 return None  # It was broken when it was stored.
+            reason = str(rejection)
     raise lost_photo(job.shard, skip, reason)
 
 

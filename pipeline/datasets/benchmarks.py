@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from foveal.pipeline.datasets.dataset import Dataset, DatasetSpec
+from foveal.pipeline.datasets.dataset import Dataset, DatasetSpec, Protocol
 from foveal.pipeline.datasets.rows import MEAN, LabelRows
 from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL, draw_validation
 from foveal.pipeline.datasets.table import LabelTable, read_tables
@@ -16,6 +16,7 @@ from foveal.runtime.tables.formats import read_text
 from foveal.runtime.tables.photo_matching import numeric_ids
 from foveal.runtime.text import summarize_names
 from foveal.shards.labels import Scale
+from foveal.shards.manifest import SplitSource
 
 BARE_HEADERS = {
     (10, 15): "index image c1 c2 c3 c4 c5 c6 c7 c8 c9 c10 tag_1 tag_2 challenge",
@@ -47,7 +48,7 @@ def read_ava(source: DatasetSpec, listing: Listing, photos: list[str]) -> Datase
 
     test_ids, protocol = _test_ids(source, listing, table.paths[0].parent)
     splits = ["test" if i in test_ids else "train" for i in rows.ids] if protocol else None
-    protocol = protocol or "hash of the id, in AVA's proportions"
+    protocol = protocol or Protocol(SplitSource.HASH, "hash of the id, in AVA's proportions")
     proportions = AVA_PROPORTIONS if splits is None else (0, 0, 0)
     dataset = rows.to_dataset(AVA_SCALE, proportions, protocol, splits)
     labels = dataset.labels
@@ -64,24 +65,27 @@ def read_ava(source: DatasetSpec, listing: Listing, photos: list[str]) -> Datase
 
 def _test_ids(
     source: DatasetSpec, listing: Listing, beside: Location
-) -> tuple[set[str], str | None]:
+) -> tuple[set[str], Protocol | None]:
     """The ids of the test list and the protocol, which is None where no list applies."""
     path = source.test_list
     if not path and source.split_column in (None, "", "none"):
-        if source.test_ids:
-            return set(source.test_ids), "the test list of an earlier build"
         near = (beside / TEST_LIST, beside / "aesthetics_image_lists" / TEST_LIST)
-        path = find_file(source.root, listing, TEST_LIST) or next(
-            (path for path in near if storage(path).size()), None
-        )
+        stored = source.stored_protocol if source.test_ids else None
+        # The official list is read again if it is still there.
+        if not stored or stored.source is SplitSource.OFFICIAL_LIST:
+            path = find_file(source.root, listing, TEST_LIST) or next(
+                (path for path in near if storage(path).size()), None
+            )
+        if stored and not path:
+            return set(source.test_ids), stored
     if not path:
         return set(), None
     ids = numeric_ids([line.strip() for line in read_text(path, source.encoding).split("\n")])
     for line, name in enumerate(ids, 1):
         if name and not name.isdigit():
             raise FovealError(f"{path}, line {line}: {name[:60]!r} is not an id. Put one per line.")
-    official = path.name.lower() == TEST_LIST
-    return set(ids) - {""}, OFFICIAL_PROTOCOL if official else f"the test list {path.name}"
+    own = Protocol(SplitSource.TEST_LIST, f"the test list {path.name}")
+    return set(ids) - {""}, OFFICIAL_PROTOCOL if path.name.lower() == TEST_LIST else own
 
 
 def read_photonet(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dataset:
@@ -98,7 +102,7 @@ def read_photonet(source: DatasetSpec, listing: Listing, photos: list[str]) -> D
         usable = np.isnan(rows.scores) & (stated >= 1) & (stated <= 7)
         rows.scores[usable] = stated[usable]
     rows.skip(np.isnan(rows.scores), "no votes")
-    protocol = "hash of the id, in Photo.net's proportions"
+    protocol = Protocol(SplitSource.HASH, "hash of the id, in Photo.net's proportions")
     return rows.to_dataset(PHOTONET_SCALE, PHOTONET_PROPORTIONS, protocol)
 
 

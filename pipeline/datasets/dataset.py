@@ -2,12 +2,21 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from foveal.runtime.storage import Location, ObjectInfo
 from foveal.shards.labels import Labels, Scale, Skip
+from foveal.shards.manifest import SplitSource
 from foveal.shards.splits import Proportions
 
 NEED_A_TABLE = ("scale", "photo_column", "label_column", "rater_column", "rater", "split_column")
+
+
+class Protocol(NamedTuple):
+    """How the splits were made: as a code, and in words."""
+
+    source: SplitSource
+    text: str
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,8 @@ class DatasetSpec:
     keep_scale: bool = True  # False lets the labels change a store's scale, with no warning.
     # From the store that is being updated:
     test_ids: Sequence[str] = ()  # Those of the test list that an earlier build read.
+    stored_protocol: Protocol | None = None
+    stored_scale: Scale | None = None  # The labels are read on it, and must fit it.
     stored_ids: Collection[str] = ()  # These keep their labels even if their files are gone.
     unrated_ids: Collection[str] = ()  # Stored without a label, and so kept without a row.
 
@@ -48,7 +59,7 @@ class Dataset:
     labels: Labels
     files: list[str]  # One for each of `labels.ids`, relative to the root.
     skipped: list[Skip]
-    protocol: str
+    protocol: Protocol
     notes: list[str]
     # The shares of train, val and test that the hash used. A split with a share of 0 was given.
     proportions: Proportions = (0, 0, 0)

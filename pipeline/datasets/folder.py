@@ -1,11 +1,12 @@
 """A user's own photos: finds their table, and the photo that each of its rows names."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Dataset, DatasetSpec
+from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Dataset, DatasetSpec, Protocol
 from foveal.pipeline.datasets.pairs import refuse_pairs
 from foveal.pipeline.datasets.ratings import find_layout, read_ratings
 from foveal.pipeline.datasets.rows import OUTSIDE, LabelRows
@@ -17,9 +18,10 @@ from foveal.runtime.tables.photo_matching import clean_path, loose_matches, phot
 from foveal.runtime.tables.table import NotLabels
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.shards.labels import Labels, Scale, Skip
+from foveal.shards.manifest import SplitSource
 from foveal.shards.splits import hash_splits
 
-PROPORTIONS, PROTOCOL = (80, 10, 10), "hash of the id, 80/10/10"
+PROPORTIONS, PROTOCOL = (80, 10, 10), Protocol(SplitSource.HASH, "hash of the id, 80/10/10")
 # Excel keeps a ~$ file beside an open workbook.
 TABLE_NAME = r"(?!~\$).*\.(csv|tsv|xlsx?|ods)|(labels|ratings|scores|votes)\.(txt|jsonl?|parquet)"
 
@@ -49,8 +51,14 @@ def read_folder(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dat
         from foveal.pipeline.datasets import star_labels  # Here, as it imports lxml and Pillow.
 
         star_labels.refuse_rival_table(source, photos, table.paths[0])
-    rows = _match_photos(table, column, listing, photos)
-    dataset = rows.to_dataset(read_ratings(rows, layout), PROPORTIONS, PROTOCOL)
+
+    def rate(bounds: str | None) -> Dataset:
+        rows = _match_photos(table, column, listing, photos)
+        return rows.to_dataset(read_ratings(rows, layout, bounds), PROPORTIONS, PROTOCOL)
+
+    dataset = rate(source.scale)
+    if source.stored_scale and source.stored_scale != dataset.scale:
+        dataset = _on_stored_scale(source.stored_scale, dataset, rate)
     if not source.labels:
         dataset.notes.insert(0, f"Took the labels from {table.paths[0].name}.")
     if layout.kind != "votes":
@@ -59,6 +67,25 @@ def read_folder(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dat
     kept = set(dataset.labels.ids)
     skips = {skip.id: skip for skip in dataset.skipped if skip.id not in kept}
     return replace(dataset, skipped=list(skips.values()))
+
+
+def _on_stored_scale(scale: Scale, dataset: Dataset, rate: Callable[[str], Dataset]) -> Dataset:
+    """Put the labels on the store's scale, so that one new rating does not shift the others."""
+    new = dataset.scale
+    if scale.ratings[0] <= new.ratings[0] and new.ratings[-1] <= scale.ratings[-1]:
+        rescaled = rate(_scale_option(scale))
+        return rescaled if rescaled.scale == scale else dataset
+    if new.kind == "binary":
+        return dataset
+    raise FovealError(
+        f"The store has {scale}, and the table now has {new}. "
+        f"Fix the table or, to change the scale, give --scale={_scale_option(new)}."
+    )
+
+
+def _scale_option(scale: Scale) -> str:
+    """The scale as --scale takes it, such as 1-5."""
+    return "-".join(np.format_float_positional(scale.ratings[end], trim="-") for end in (0, -1))
 
 
 def _table_names(names: list[str]) -> list[str]:
@@ -73,9 +100,10 @@ def _find_table(source: DatasetSpec, names: list[str]) -> LabelTable:
     for name in _table_names(names):
         try:
             tables[name] = read_tables([source.root / name], source)
+        except NotLabels:
+            continue
         except FovealError as error:
-            if not isinstance(error, NotLabels):
-                tables[name] = error
+            tables[name] = error
     if len(tables) > 1:
         choices = summarize_names(list(tables))
         raise FovealError(f"{source.root} holds {choices}. Choose with --labels.")
@@ -123,7 +151,8 @@ def _match_photos(table: LabelTable, column: int, listing: Listing, photos: list
 
     rows = LabelRows(table, list(map(photo_id, names)), [known.get(n, "") for n in names])
     rows.unrated_files = {photo: known[photo] for photo in table.source.unrated_ids}
-    for name, photo in sorted(guesses.items())[:1]:
+    if guesses:
+        name, photo = min(guesses.items())
         count = pluralize(len(guesses), "name")
         rows.notes.append(f"Matched {count} to the only photo that fits, as {name} to {photo}.")
     if any(name in known for name in names):

@@ -111,15 +111,16 @@ def _holds_labels(cells: list[str]) -> bool:
 def _advice(table: LabelTable, layout: Layout) -> str:
     names = shlex.quote(",".join(table.header[column] for column in layout.columns))
     advice = f"Give --rater-column {names} for raters, or --label-column {names} for a histogram"
-    for column in layout.means[:1]:
-        advice += f", or --label-column {shlex.quote(table.header[column])} for that column alone"
+    if layout.means:
+        mean = shlex.quote(table.header[layout.means[0]])
+        advice += f", or --label-column {mean} for that column alone"
     return f"{advice}."
 
 
-def read_ratings(rows: LabelRows, layout: Layout) -> Scale:
-    """Fill in the rows' scores and votes, and skip the rows that have none."""
+def read_ratings(rows: LabelRows, layout: Layout, bounds: str | None) -> Scale:
+    """Fill in the rows' scores and votes, and skip those that have none. `bounds` is --scale."""
     source, table, columns = rows.source, rows.table, layout.columns
-    given = _parse_range(source.scale) if source.scale else None
+    given = _parse_range(bounds) if bounds else None
     if layout.kind == "score" and not source.label_column:
         _refuse_own_scores(table, columns[0])
     if is_histogram := _is_histogram(rows, layout, given):
@@ -254,8 +255,10 @@ def _read_values(
 
 def _outliers(scores: Floats) -> list[float]:
     """Likely typos: up to a quarter of the scores, beyond a gap wider than the others' range."""
+    if scores.min() >= 1 and scores.max() <= 10:
+        return []
     outliers = []
-    for sign in () if scores.min() >= 1 and scores.max() <= 10 else (1, -1):
+    for sign in 1, -1:
         rising = np.sort(sign * scores)
         reach = (np.maximum(rising[:-1], 0) - min(rising[0], 0)) * (1 + 8 / len(scores))
         gaps = np.flatnonzero((np.diff(rising) > reach) & (reach > 0)) + 1

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from foveal.pipeline.datasets.dataset import Dataset
+from foveal.pipeline.datasets.dataset import Dataset, Protocol
 from foveal.pipeline.datasets.splits import given_splits
 from foveal.pipeline.datasets.table import LabelTable
 from foveal.runtime.errors import FovealError
@@ -106,14 +106,18 @@ class LabelRows:
         return np.fromiter(map(firsts.setdefault, self.ids, range(len(self.ids))), np.intp)
 
     def to_dataset(
-        self, scale: Scale, proportions: Proportions, protocol: str, splits: list[str] | None = None
+        self,
+        scale: Scale,
+        proportions: Proportions,
+        protocol: Protocol,
+        splits: list[str] | None = None,
     ) -> Dataset:
         """Keep each photo's first row. Without `splits`, use the table's, or else a hash."""
         if splits is None and (given := given_splits(self.table)):
             (splits, protocol), proportions = given, (0, 0, 0)
             present = {*splits, "val"} if self.source.val_share else set(splits)
             if (absent := [s for s in SPLITS if s not in present]) and self.source.dataset != "ava":
-                advice = " To draw val from train, give --val-share 10%." * ("val" in absent)
+                advice = " To draw val from train, give --val-share 10%." if "val" in absent else ""
                 self.notes.append(f"The labels put no photo in {' or '.join(absent)}.{advice}")
         splits, firsts = splits or hash_splits(self.ids, proportions), self.first_rows()
         repeated = firsts != np.arange(len(firsts))

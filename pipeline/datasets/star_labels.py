@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from foveal.pipeline.datasets.dataset import NEED_A_TABLE, DatasetSpec
-from foveal.pipeline.metadata.stars import THREADS, Kind, RatingReader, Tally
+from foveal.pipeline.metadata.stars import THREADS, Kind, Rating, RatingReader, Tally
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, on_disk
 from foveal.runtime.terminal import say
@@ -29,10 +29,8 @@ def read_stars(
             option = "--" + name.replace("_", "-")
             problem = f"{option} is for a table of labels, and none is in use. {advice}"
             raise FovealError(f"{problem} To learn from stars, give {option} ''.")
-    root, reader = on_disk(source.root), RatingReader(source.one_star)
-    ratings = map_ahead(lambda file: reader.read(root / file).rating, files.values(), THREADS, 100)
     stars, tally = {}, Tally()
-    for photo, rating in zip(files, ratings, strict=True):
+    for photo, rating in zip(files, _ratings(source, files.values()), strict=True):
         tally.add(photo, rating)
         if rating.kind is Kind.STARS and rating.stars:
             stars[photo] = rating.stars
@@ -43,8 +41,8 @@ def read_stars(
         for note in notes:
             say(note)
         raise FovealError(
-            f"Found no ratings of yours for the photos in {root}. Give some of them stars in your "
-            f"photo program, or rate them in a table. {advice}"
+            f"Found no ratings of yours for the photos in {source.root}. Give some of them stars "
+            f"in your photo program, or rate them in a table. {advice}"
         )
     counts = ", ".join(f"{n:,} with {s:g}" for s, n in sorted(Counter(stars.values()).items()))
     notes.insert(0, f"Took the labels from {tally.counts(Kind.STARS)}: {counts}.")
@@ -54,11 +52,14 @@ def read_stars(
 
 def refuse_rival_table(source: DatasetSpec, files: list[str], table: Location) -> None:
     """Stop if a person's stars and a table that nobody named could both be the labels."""
-    root, reader = on_disk(source.root), RatingReader(source.one_star)
-    ratings = map_ahead(lambda file: reader.read(root / file).rating, files, THREADS, 100)
-    for file, rating in zip(files, ratings, strict=True):
+    for file, rating in zip(files, _ratings(source, files), strict=True):
         if rating.kind is Kind.STARS:
             raise FovealError(
-                f"{root} holds both the table {table.name} and photos with your stars, such as "
-                f"{file}. Choose the labels with --stars or {command('--labels', table)}."
+                f"{source.root} holds both the table {table.name} and photos with your stars, such "
+                f"as {file}. Choose the labels with --stars or {command('--labels', table)}."
             )
+
+
+def _ratings(source: DatasetSpec, files: Iterable[str]) -> Iterator[Rating]:
+    root, reader = on_disk(source.root), RatingReader(source.one_star)
+    return map_ahead(lambda file: reader.read(root / file).rating, files, THREADS, 100)

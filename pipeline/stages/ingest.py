@@ -56,9 +56,9 @@ class Ingest:
         with _opened(source) as file:
             return self._read(file)[0]
 
-    def for_storing(self, path: Location) -> tuple[Photo, Member]:
+    def for_storing(self, source: Location | bytes) -> tuple[Photo, Member]:
         """The photo, and the form in which it is stored, which has no private metadata."""
-        with _opened(path) as file:
+        with _opened(source) as file:
             photo, image = self._read(file)
             if max(image.size) > self.working_size:
                 return photo, encode(photo.pixels, find_runs=False)
@@ -69,9 +69,9 @@ class Ingest:
         """Like `for_storing`, for a stored photo. It may be the last copy, so it keeps its size."""
         try:
             image = open_image(io.BytesIO(content), self.working_size)
-        except Rejected as reason:
+        except Rejected as rejection:
             image = open_stored(content)
-            if str(reason) == Reason.NEEDS_RAW:  # Its thumbnail must not replace it.
+            if rejection.reason is Reason.NEEDS_RAW:  # Its thumbnail must not replace it.
                 return self.from_image(image), Member("tiff", content)
         member = _stripped_file(image, content) or encode(np.asarray(to_srgb(image)))
         photo = self.from_stored(member.content)

@@ -88,11 +88,6 @@ class Workers:
                 )
             yield item, result
 
-    def survives(self, task: Task) -> bool:
-        """Run one task, and return whether it ended without killing its workers."""
-        [(_, result)] = self._run_once([task], lambda task: task)
-        return result is not _CRASHED
-
     def _run_once(
         self, items: Iterable[Item], task_for: Callable[[Item], Task]
     ) -> Iterator[tuple[Item, Any]]:

@@ -33,7 +33,7 @@ def remote_workers(address: str, device: str, check: Task | None) -> Iterator[Wo
         try:
             workers = Workers(client, f"the cluster at {address}", partial(_prepare, device))
             if check:
-                workers.survives(check)
+                list(workers.run([check], lambda task: task, lambda _: "a check"))
             yield workers
         except ImportError as error:
             versions = client.run(version, "foveal", on_error="return")

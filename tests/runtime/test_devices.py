@@ -8,12 +8,13 @@ import warnings
 from unittest.mock import Mock
 
 import click
+import psutil
 import pytest
 import torch
 from click.testing import CliRunner
 
 from foveal.pipeline.ops.excitation import Convolution
-from foveal.runtime import devices, process, threads
+from foveal.runtime import devices, threads
 from foveal.runtime.commands import Commands
 from foveal.runtime.devices import CPU, find_devices
 from tests.samples import GPU, run_in_tritons_interpreter
@@ -27,7 +28,7 @@ def warned(monkeypatch, tmp_path):
     """The warnings, on a machine whose programs are those in `tmp_path`."""
     messages = []
     monkeypatch.setattr(devices, "warn", messages.append)
-    monkeypatch.setattr(devices, "_usable_gpus", devices._usable_gpus.__wrapped__)
+    monkeypatch.setattr(devices, "usable_gpus", devices.usable_gpus.__wrapped__)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
@@ -102,20 +103,32 @@ def invoke(callback):
     return CliRunner().invoke(Commands(commands=[click.Command("go", callback=callback)]), ["go"])
 
 
-def test_exclusive_mode_names_the_option(monkeypatch):
-    monkeypatch.setattr(process, "_owns_process", False)
+def test_exclusive_mode_names_the_option():
     done = invoke(Mock(side_effect=RuntimeError(BUSY)))
     assert done.exit_code == 1 and "--workers-per-gpu 1" in done.stderr
 
 
-def test_malloc_is_tuned_in_a_command_and_not_in_a_host_program(monkeypatch):
-    libc = Mock()
-    monkeypatch.setattr(process, "_owns_process", False)
-    monkeypatch.setattr(ctypes, "CDLL", lambda _: libc)
-    devices.prepare(CPU)
-    assert not libc.mallopt.called
+MALLOC = """
+import ctypes, platform, unittest.mock
+from foveal.runtime.process import own_process, tune_malloc
+libc = unittest.mock.Mock()
+ctypes.CDLL, platform.libc_ver = lambda _: libc, lambda: ("glibc", "")
+tune_malloc()
+assert not libc.mallopt.called
+own_process()
+tune_malloc()
+assert libc.mallopt.called
+"""
+
+
+def test_malloc_is_tuned_in_foveals_own_process_and_not_in_a_host_program():
+    subprocess.run([sys.executable, "-c", MALLOC], check=True)
+
+
+def test_a_command_that_prepares_a_device_tunes_malloc(monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", libc := Mock())
     invoke(lambda: devices.prepare(CPU))
-    assert libc.mallopt.called
+    assert libc().mallopt.called
 
 
 HOST = """
@@ -172,3 +185,17 @@ def test_cores_are_counted_within_a_containers_quota(monkeypatch, tmp_path, own,
     monkeypatch.setattr(threads, "CGROUPS", tmp_path)
     monkeypatch.setattr(threads, "OWN_CGROUPS", tmp_path / "own")
     assert threads.core_count() == cores
+
+
+@pytest.mark.parametrize(
+    ("own", "file"),
+    [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_memory_is_counted_within_a_containers_limit(monkeypatch, tmp_path, own, file):
+    monkeypatch.setattr(threads, "CGROUPS", tmp_path)
+    monkeypatch.setattr(threads, "OWN_CGROUPS", tmp_path / "own")
+    assert threads.memory_limit() == psutil.virtual_memory().total
+    (tmp_path / "own").write_text(own)
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("1000000\n")
+    assert threads.memory_limit() == 1_000_000

@@ -13,7 +13,6 @@ import numpy as np
 from foveal.pipeline.building.build import run_build
 from foveal.pipeline.building.planning import plan_build
 from foveal.pipeline.datasets import DatasetSpec
-from foveal.pipeline.datasets.folder import PROTOCOL
 from foveal.pipeline.report import show_summary
 from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.devices import CPU, find_devices, prepare
@@ -24,6 +23,7 @@ from foveal.runtime.run_files import BEST, FIT_REPORT, LAST, REPLACEMENT, SUMMAR
 from foveal.runtime.terminal import say
 from foveal.runtime.text import command, pluralize
 from foveal.shards.labels import Floats, Labels
+from foveal.shards.manifest import SplitSource
 from foveal.shards.status import status_of
 from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 from foveal.tools.fit.reference import reference_scores
@@ -79,7 +79,7 @@ def fit_folder(
         store = run_build(plan, compute, regroup=True)
         with redirect_stdout(sys.stderr):
             show_summary(status_of(store))
-        if store.manifest.protocol != PROTOCOL:
+        if store.manifest.split_source is not SplitSource.HASH:
             say("The labels' splits are ignored: every rated photo trains, and is cross-validated.")
         _check_ratings(store.reader([]).labels, store, source)  # Less the unreadable photos.
 

@@ -32,7 +32,7 @@ STAGING_NAME, MOVING_NAME = f".selection{PARTIAL_SUFFIX}", f"UNFINISHED{PARTIAL_
 
 def select_best(scores: Path, rule: Rule, out: Path, form: str | None, allow_changed: bool) -> None:
     """Write the rows that `rule` keeps into `out`, as `form` or else in the form they came in."""
-    check_output_folder(out, marker="")
+    check_output_folder(out)
     try:
         with closing(sqlite3.connect("")) as db:
             choice = Choice(db, scores, rule)
@@ -142,7 +142,7 @@ def _filling(out: Path) -> Iterator[Path]:
     """Yield a folder whose content moves into `out` once it is complete."""
     staging, moving, moved = out / STAGING_NAME, out / MOVING_NAME, []
     with lock_folder(out):
-        check_output_folder(out, marker="")  # Another command may have filled it meanwhile.
+        check_output_folder(out)  # Another command may have filled it meanwhile.
         try:
             for left_by_a_kill in staging, moving:
                 shutil.rmtree(left_by_a_kill, ignore_errors=True)

@@ -106,7 +106,8 @@ def test_a_build_outlives_a_worker_stays_on_loopback_and_refuses_a_second(build,
 def with_startup_code(folder, code):
     """An environment in which every Python process runs `code` first."""
     (folder / "sitecustomize.py").write_text(code)
-    return os.environ | {"PYTHONPATH": str(folder)}
+    paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def test_every_port_refuses_a_client_without_the_key(build, tmp_path):

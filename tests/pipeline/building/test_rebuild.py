@@ -1,15 +1,20 @@
 """A later build loses no photo, label or split."""
 
+import json
 import shutil
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 from foveal.pipeline.building import build as building
 from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import DatasetSpec
+from foveal.pipeline.datasets import DatasetSpec, folder
 from foveal.runtime.errors import FovealError
+from foveal.shards.labels import Scale
+from foveal.shards.manifest import Manifest
+from foveal.shards.recipe import Recipe
 from foveal.shards.status import status_of
 from tests.samples import contents, run
 from tests.scenery import landscape, versions
@@ -196,6 +201,30 @@ def test_an_edited_official_list_is_read_again_and_a_lost_one_is_remembered(tmp_
     assert tested() == ["10", "12"]
 
 
+def test_a_rebuild_on_the_stored_scale_reads_its_table_once(root, scores, build, monkeypatch):
+    write_table(root / "scores.csv", scores)
+    scale = build(DatasetSpec("folder", root)).manifest.scale
+    write_table(root / "scores.csv", {name: max(2, score) for name, score in scores.items()})
+    monkeypatch.setattr(folder, "read_tables", reads := Mock(wraps=folder.read_tables))
+    assert build(DatasetSpec("folder", root)).manifest.scale == scale and reads.call_count == 1
+
+
+@pytest.mark.parametrize(
+    ("protocol", "source"),
+    [
+        ("hash of the id, 80/10/10", "hash"),
+        ("AVA's official test list", "official-list"),
+        ("the test list mine.txt", "test-list"),
+        ("the table's split column", "table"),
+    ],
+)
+def test_a_released_manifests_words_give_its_source_of_splits(protocol, source):
+    manifest = Manifest("ava", Scale("none", ()), protocol, Recipe({}), [], [], [], 0)
+    fields = json.loads(manifest.to_json())
+    assert Manifest.from_json(manifest.to_json(), "").split_source == fields.pop("split_source")
+    assert Manifest.from_json(json.dumps(fields), "").split_source == source
+
+
 def test_photos_that_never_lost_a_row_stay(root, scores, build):
     build(DatasetSpec("folder", root))
     parts = [
@@ -260,9 +289,9 @@ def test_a_table_that_was_found_gives_way_to_no_other_and_to_no_stars(root, scor
 
 
 def test_lost_signatures_are_made_again(root, build):
-    folder = build(DatasetSpec("folder", root)).folder
-    before = contents(folder)
-    (folder / "ingest/00000.signatures").unlink()
+    out = build(DatasetSpec("folder", root)).folder
+    before = contents(out)
+    (out / "ingest/00000.signatures").unlink()
     assert contents(build(DatasetSpec("folder", root)).folder) == before
 
 

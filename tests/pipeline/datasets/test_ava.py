@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from foveal.pipeline.datasets import DatasetSpec, read_dataset
+from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL
 from foveal.runtime.errors import FovealError
 from tests.pipeline.datasets.copies import read, reasons, touch
 
@@ -97,7 +98,7 @@ def test_the_official_list_and_the_official_column_split_alike(tmp_path, ids, fo
     by_list = read("ava", tmp_path, ava_txt(ids))
     splits = by_list.labels.splits
     assert splits == by_column.labels.splits
-    assert by_list.protocol == by_column.protocol == "AVA's official test list"
+    assert by_list.protocol.text == by_column.protocol.text == "AVA's official test list"
     assert splits[:100] == ["test"] * 100
     assert Counter(splits[100:]) == pytest.approx({"train": 1805, "val": 95}, abs=25)
 
@@ -133,7 +134,14 @@ def test_what_is_absent_is_named(tmp_path):
 
 def test_a_stores_test_ids_and_photos_stand_in_for_their_files(tmp_path):
     touch(tmp_path, "images/7.jpg")
-    dataset = read("ava", tmp_path, ava_txt([7, 8, 9]), test_ids=["8", "9", "5"], stored_ids=["8"])
+    dataset = read(
+        "ava",
+        tmp_path,
+        ava_txt([7, 8, 9]),
+        stored_protocol=OFFICIAL_PROTOCOL,
+        test_ids=["8", "9", "5"],
+        stored_ids=["8"],
+    )
     assert (dataset.files, dataset.labels.splits[1]) == (["images/7.jpg", ""], "test")
     assert (dataset.test_ids, dataset.proportions) == (["5", "8", "9"], (0.95, 0.05, 0))
     assert "1 of the test list's 3 ids are usable." in dataset.notes

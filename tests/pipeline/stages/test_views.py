@@ -2,14 +2,13 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import cv2
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from scipy import ndimage
 
 from foveal.pipeline.ops.adaptive_filter import adaptive_filter, spread_interest
@@ -184,7 +183,7 @@ def test_the_filter_matches_its_equations_pixel_by_pixel(neighbours):
     assert gap(filtered, expected.clip(0, 255)).max() < 0.51
 
 
-def test_each_network_is_built_once_whatever_the_threads_and_turns(monkeypatch):
+def test_each_network_is_built_once_whatever_the_threads_and_turns(monkeypatch, tmp_path):
     built = []
 
     def network(weights, layer, device):
@@ -192,12 +191,14 @@ def test_each_network_is_built_once_whatever_the_threads_and_turns(monkeypatch):
         time.sleep(0.02)
         return lambda images: images
 
-    assert interest._network.cache_parameters()["maxsize"] is None
-    monkeypatch.setattr(interest, "_network", cache(network))
+    save_file({}, tmp_path / "resnet50.empty.safetensors")
+    monkeypatch.setenv("FOVEAL_WEIGHTS", str(tmp_path))
+    monkeypatch.setattr("foveal.pipeline.ops.excitation.InterestMaps", network)
+    stages = [interest.Interest(layer, weights="resnet50.empty") for layer in interest.LAYERS]
     batch = Batch([], CPU, False, {"resized": torch.zeros(1, 1)})
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda layer: interest.Interest(layer)(batch), ["layer3", "layer4"] * 4))
-    assert sorted(built) == ["layer3", "layer4"]
+        list(pool.map(lambda stage: stage(batch), stages * 4))
+    assert sorted(built) == list(interest.LAYERS)
 
 
 def test_a_constant_interest_map_changes_nothing(on_cpu):
