@@ -6,15 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from foveal.pipeline.cli import main as pipeline
 from foveal.runtime import plugins
-from foveal.tools.cli import main as foveal
-from foveal.train.cli import main as train
+from tests.samples import call
 
 PAGE = (Path(__file__).parents[1] / "docs/extending.md").read_text()
-GROUPS = {"pipeline": pipeline, "train": train, "foveal": foveal}
 
 
 def blocks(language):
@@ -44,10 +40,8 @@ def as_a_new_process():
 
 def invoke(line, ok=True):
     """Run a command in this process. Returns its output, or its one line of error."""
-    group, *words = line.split()
     with as_a_new_process():
-        result = CliRunner().invoke(GROUPS[group], words, catch_exceptions=False)
-    assert (result.exit_code == 0) == ok, result.output
+        result = call(*line.split(), ok=ok)
     if ok:
         return result.output
     error = result.stderr.splitlines()[-1]

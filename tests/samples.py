@@ -8,12 +8,14 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 import torch
+from click.testing import CliRunner
 from PIL import Image
 from skimage import data
 
@@ -58,6 +60,14 @@ def rated_folder(root, count, size=None, splits=("train",)):
         lines.append(f"{number}.jpg,{splits[number % len(splits)]},{votes}")
     (root / "votes.csv").write_text("\n".join(lines) + "\n")
     return DatasetSpec("folder", root)
+
+
+def call(program, *words, ok=True):
+    """A command in this process, which saves the seconds that `run` takes to import torch."""
+    main = import_module(f"foveal.{'tools' if program == 'foveal' else program}.cli").main
+    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
+    assert (result.exit_code == 0) == ok, result.output
+    return result
 
 
 def run(*words, ok=True, **options):
