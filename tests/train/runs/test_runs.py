@@ -21,11 +21,14 @@ from foveal.train.evaluation.predictions import predict
 from foveal.train.evaluation.statistics import evaluate
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
+from tests.own_code import as_a_new_process
 from tests.samples import SPLITS, contents, kill, rated_folder, run, started, wait_until
+from tests.train import toy
 
 pytestmark = pytest.mark.slow
 
 QUICK = Settings("single-column", backbone="alexnet", epochs=2, batch_size=11)
+TOY = Settings(f"{toy.__name__}:TwoPhases", batch_size=5)
 QUICK_WORDS = "--model=single-column", "--backbone=alexnet", "--device=cpu"
 
 
@@ -36,6 +39,12 @@ def progress_of(folder):
 
 def weights_of(path):
     return Checkpoint.load(path).digest()
+
+
+@pytest.fixture
+def own_code():
+    with as_a_new_process():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -183,19 +192,21 @@ def test_overwrite_trains_again_only_the_parent_that_is_broken(store, trained, t
     assert weights_of(folder) == best.digest()
 
 
+@pytest.mark.usefixtures("own_code")
 def test_a_resume_opens_its_checkpoint_once(store, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(TrainState, "add_epoch", Mock(side_effect=KeyboardInterrupt))
-        train(store, QUICK, tmp_path, save_seconds=0)
+        train(store, TOY, tmp_path, save_seconds=0)
     monkeypatch.setattr(torch, "load", load := Mock(wraps=torch.load))
-    train(store, QUICK, tmp_path)
+    train(store, TOY, tmp_path)
     assert [call.args[0].name for call in load.call_args_list] == ["last.pt"]
 
 
+@pytest.mark.usefixtures("own_code")
 def test_the_reported_loss_does_not_depend_on_the_batch_size(store, tmp_path):
     losses = []
     for size in 1, 5:
-        still = Settings("dinov2", epochs=1, batch_size=size, lr=1e-12, head_lr=1e-12)
+        still = replace(TOY, epochs=1, batch_size=size, lr=1e-12, head_lr=1e-12)
         train(store, still, tmp_path / str(size))
         losses += [epoch["train_loss"] for epoch in progress_of(tmp_path / str(size))["epochs"]]
     assert losses == pytest.approx([losses[0]] * 4, rel=1e-5)
