@@ -47,8 +47,9 @@ class Trunk(nn.Module):
             self.features = vgg.make_layers(vgg.cfgs[VGG_LAYOUTS[name]])
             ends = [n + 1 for n, m in enumerate(self.features) if isinstance(m, nn.MaxPool2d)]
         else:
-            self.features = AlexNet().features
-            self.features.apply(he_init)
+            with torch.device("meta"):  # Its classifier is slow to initialize, and unused.
+                features = AlexNet().features
+            self.features = features.to_empty(device=torch.get_default_device()).apply(he_init)
             ends = [3, 6, 8, 10, 13]
         self.blocks = [self.features[start:end] for start, end in pairwise([0, *ends])]
         self.widths = [

@@ -1,4 +1,5 @@
 import json
+import shutil
 from dataclasses import replace
 from unittest.mock import Mock
 
@@ -50,22 +51,24 @@ def test_a_changed_default_breaks_no_checkpoint(trained, monkeypatch):
     assert Checkpoint.load(dinov2).model(CPU).columns == (("resized",),)
 
 
-def test_spelling_out_a_default_is_the_same_run(store, trained, capsys):
+def test_spelling_out_a_default_is_the_same_run(store, trained, tmp_path, capsys):
     short = {"batch_size": 4, "max_steps": 3, "label_rule": "mean"}
     ffven = Settings("ffven", "vgg16", tap=3, epochs=10, lr=1e-3, optimizer="sgd", **short)
     dinov2 = Settings("dinov2", "timm/vit_small_patch14_dinov2", views=("resized",), **short)
     for settings in ffven, dinov2:
-        train(store, settings, trained(settings.model))
+        folder = shutil.copytree(trained(settings.model), tmp_path / settings.model)
+        train(store, settings, folder)
         assert "already finished" in capsys.readouterr().err
-        inherit_architecture(Checkpoint.load(trained(settings.model)), settings, vars(settings))
+        inherit_architecture(Checkpoint.load(folder), settings, vars(settings))
     with pytest.raises(FovealError, match=r"holds a run with --views resized\."):
-        train(store, replace(dinov2, views=("padded",)), trained("dinov2"))
+        train(store, replace(dinov2, views=("padded",)), tmp_path / "dinov2")
 
 
-def test_a_rate_that_changes_only_a_parent_makes_another_run(store, trained):
+def test_a_rate_that_changes_only_a_parent_makes_another_run(store, trained, tmp_path):
+    folder = shutil.copytree(trained("double-column"), tmp_path / "run")
     settings = Settings("double-column", "alexnet", batch_size=4, max_steps=1, lr=1e-5)
     with pytest.raises(FovealError, match="another schedule"):
-        train(store, settings, trained("double-column"))
+        train(store, settings, folder)
 
 
 @pytest.mark.parametrize(

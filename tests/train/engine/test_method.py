@@ -21,7 +21,6 @@ from foveal.train.data.feature_cache import CachedFeatureLoader
 from foveal.train.data.loader import Loader
 from foveal.train.data.sampler import sample_epoch
 from foveal.train.engine import losses, trainer
-from foveal.train.engine.logger import Logger
 from foveal.train.engine.train_step import TrainStep
 from foveal.train.evaluation.predictions import predict
 from foveal.train.models import get_model
@@ -40,11 +39,6 @@ TOY, FROZEN, TWO_PHASES = (
 )
 STEPS_PER_EPOCH = 3
 EVERY_OPTION = {"augment": ("flip", "crop"), "loss": "rank", "warmup_steps": 2, "dropout": 0.3}
-
-
-@pytest.fixture(autouse=True)
-def without_curves(monkeypatch):
-    monkeypatch.setattr(Logger, "flush", lambda self: None)  # Drawing takes most of a toy run.
 
 
 @pytest.fixture(autouse=True)
