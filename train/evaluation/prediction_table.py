@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.photo_formats import is_photo
 from foveal.runtime.tables.cells import PHOTO_HEADING
 from foveal.runtime.tables.photo_matching import clean_path, loose_matches, numeric_ids
 from foveal.runtime.tables.table import Table, read_table
@@ -21,7 +20,7 @@ from foveal.train.data.run_data import RunData
 from foveal.train.data.task import Task
 from foveal.train.evaluation.predictions_csv import HEADINGS, own_task, with_own_splits
 from foveal.train.evaluation.results import NoPhotos, Results, as_repeats, default_task, rows_in
-from foveal.train.evaluation.score_columns import LOW_HIGH, Values, has_headings, read_values
+from foveal.train.evaluation.score_columns import LOW_HIGH, Values, read_values
 from foveal.train.metrics import PhotoResults
 from foveal.train.settings import Settings
 
@@ -53,14 +52,14 @@ def read_predictions(
     photos, unmatched = _match_photos(table, keys, data.labels.ids, store.manifest, options.root)
     # Other rows, such as one of totals, are named but not read.
     matched = np.flatnonzero(photos != UNMATCHED)
-    table, photos = _take(table, matched), photos[matched]
+    table, photos = table.take(matched), photos[matched]
     values = read_values(table, keys, column, store.manifest.scale.ratings)
     given = np.flatnonzero(~np.isnan(values.scores + data.labels.scores[photos]))
     if not len(given):
         raise NoPhotos(f"{path} has no prediction for any labelled photo in {store.folder}.")
-    table, photos, values = _take(table, given), photos[given], values.take(given)
+    table, photos, values = table.take(given), photos[given], values.take(given)
 
-    is_own = has_headings(table, HEADINGS)
+    is_own = table.has_headings(HEADINGS)
     _check_against_labels(table, values.scores, data.labels.scores[photos], is_own)
     task, mean_target = _task(table, values, store, data.labels.take(photos), options.same_scale)
     if is_own:
@@ -98,10 +97,6 @@ def read_predictions(
     return results
 
 
-def _take(table: Table, rows: Rows) -> Table:
-    return replace(table, grid=table.grid[rows], origins=table.origins[rows])
-
-
 def _column(table: Table, heading: str) -> list[str]:
     """The column's cells in lower case, or none if the table lacks it."""
     columns = table.matching(heading)
@@ -112,8 +107,8 @@ def _photo_columns(table: Table, name: str | None) -> list[int]:
     """The column that `name` gives, or else every one that may name photos."""
     if name:
         return [table.named(name, "--photo-column")]
-    files = [n for n in range(len(table.header)) if any(map(is_photo, table.sample(n)))]
-    return list(dict.fromkeys([*table.matching(f"{PHOTO_HEADING}|id|name|key"), *files])) or [0]
+    headed = table.matching(f"{PHOTO_HEADING}|id|name|key")
+    return list(dict.fromkeys(headed + table.file_columns())) or [0]
 
 
 def _match_photos(
@@ -187,7 +182,7 @@ def _task(
     # On a scale from 0 to 1, those two bins are the ratings themselves.
     is_classifier = bins == LOW_HIGH and scale.ratings != LOW_HIGH
     task, mean_target = default_task(store, is_classifier=is_classifier)
-    own = own_task(table, task, labels, scores) if has_headings(table, HEADINGS) else None
+    own = own_task(table, task, labels, scores) if table.has_headings(HEADINGS) else None
     if same_scale and len(bins) not in (0, task.outputs):
         raise FovealError(
             f"{table} has a distribution over {len(bins)} ratings, and the store's {scale} have "

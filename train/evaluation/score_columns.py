@@ -1,13 +1,13 @@
 """Finds the scores, and any distribution of ratings, among the columns of a table."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.tables.cells import BLANKS, NUMBERED, is_number, plain
+from foveal.runtime.tables.cells import BLANKS, NUMBERED, is_number
 from foveal.runtime.tables.formats import SAMPLE_ROWS
 from foveal.runtime.tables.table import Table
 from foveal.runtime.terminal import say, warn
@@ -41,10 +41,6 @@ class Values:
 
     def take(self, rows: Rows) -> "Values":
         return Values(self.scores[rows], self.bins, self.probabilities[rows])
-
-
-def has_headings(table: Table, headings: Iterable[str]) -> bool:
-    return set(headings).issubset(map(plain, table.header))
 
 
 def read_values(
@@ -88,9 +84,9 @@ def read_values(
 
 def _score_column(table: Table, numeric: list[int], name: str | None) -> int | None:
     option = f"{table}:COLUMN"
-    if not name and has_headings(table, HEADINGS):
+    if not name and table.has_headings(HEADINGS):
         name = "predicted"
-    elif not name and has_headings(table, SCORE_HEADINGS):
+    elif not name and table.has_headings(SCORE_HEADINGS):
         name = "score"
     if name:
         return table.named(name, option)
