@@ -55,8 +55,7 @@ class LabelRows:
         if not (kept := ~mask).all():
             keep = kept.tolist()
             self.ids, self.files = list(compress(self.ids, keep)), list(compress(self.files, keep))
-            grid, origins = self.table.grid[kept], self.table.origins[kept]
-            self.table = replace(self.table, grid=grid, origins=origins)
+            self.table = self.table.take(kept)
             self.scores, self.votes = self.scores[kept], self.votes[kept]
 
     def skip_missing(self, photos: list[str], suffix: str = "") -> None:
