@@ -36,8 +36,8 @@ LENGTH_BYTES = 8
 CHILD_DIED = EOFError, ConnectionError
 
 Result = TypeVar("Result")
-# It is pickled, and its module should import no torch. It may raise Rejected.
-Decode = Callable[[Path | bytes], Result]
+# It takes a Path or bytes, and may raise Rejected. It is pickled, and should import no torch.
+Decode = Callable[[Any], Result]
 
 
 class DecoderPool:

@@ -44,7 +44,7 @@ class Changes:
     """
 
     def __init__(self, scores: Path, allow: bool = False) -> None:
-        self._scores, self.allow = scores, allow
+        self._scores, self._allow = scores, allow
         self._files, self._written = ScoredFiles(scores), scores.stat().st_mtime
 
     def check_files(self, rows: Iterable[Score]) -> None:
@@ -79,7 +79,7 @@ class Changes:
 
     def _stop(self, names: list[str]) -> None:
         problem = f"{summarize_names(names)} changed after {self._scores} was written."
-        if names and not self.allow:
+        if names and not self._allow:
             raise FovealError(
                 f"{problem} Score again or, to keep the old scores, add --allow-changed."
             )

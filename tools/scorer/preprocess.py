@@ -21,7 +21,7 @@ from foveal.runtime.threads import core_count, in_batches, map_ahead
 from foveal.runtime.transfers import fetch
 from foveal.shards.codec import Array
 from foveal.shards.recipe import PHOTO, Parameters
-from foveal.tools.scorer.decoding import Decoding
+from foveal.tools.scorer.decoding import Decoded, Decoding
 
 Input = str | bytes | bytearray | memoryview | os.PathLike[str] | Image.Image | Array
 Snapshot = str | bytes | Image.Image | Rejected
@@ -101,20 +101,26 @@ class Preprocessor:
 
     def _decode(self, decoding: Decoding, items: list[Snapshot]) -> list[Preprocessed]:
         files = [item for item in items if isinstance(item, str | bytes)]
-        from_files = iter(self._decoders.map(decoding, files) if files else ())
-        decoded = []
+        results: list[Decoded | Rejected] = self._decoders.map(decoding, files) if files else []
+        from_files, decoded = iter(results), []
         for item in items:
+            if isinstance(item, str | bytes):
+                result = next(from_files)
+            else:
+                result = _decode_here(decoding, item)
             path = item if isinstance(item, str) else None
-            try:
-                result = next(from_files) if isinstance(item, str | bytes) else item
-                result = decoding(result) if isinstance(result, Image.Image) else result
-            except Rejected as reason:
-                result = reason
             if isinstance(result, Rejected):
                 decoded.append(Preprocessed(path, error=str(result)))
             else:
                 decoded.append(Preprocessed(path, *result))
         return decoded
+
+
+def _decode_here(decoding: Decoding, image: Image.Image | Rejected) -> Decoded | Rejected:
+    try:
+        return image if isinstance(image, Rejected) else decoding(image)
+    except Rejected as reason:
+        return reason
 
 
 def _snapshot(item: Input) -> Snapshot:
