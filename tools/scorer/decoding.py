@@ -2,7 +2,7 @@
 
 import io
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,8 @@ class Decoded(NamedTuple):
     fingerprint: str | None
 
 
-class Decoding(NamedTuple):
+@dataclass(frozen=True)
+class Decoding:
     """How to decode photos, and what to make of each one before it is sent on."""
 
     ingest: Ingest
