@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-OASIS ?= data/oasis
-LIVE ?= data/live
+DATA ?= data
 PACKAGES := runtime shards pipeline train tools
 # Two processes share the cores, so OpenMP's idle threads must sleep instead of spinning.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -19,7 +18,7 @@ demo: install
 	$(BIN)/foveal demo --out out/demo
 
 builtin: install
-	$(BIN)/python -m foveal.tools.remake_builtin --oasis "$(OASIS)" --live "$(LIVE)"
+	$(BIN)/python -m foveal.tools.remake_builtin --data "$(DATA)"
 
 # Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would compile the source.
 bytecode: install

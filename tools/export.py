@@ -112,7 +112,8 @@ def _to_onnx(checkpoint: Checkpoint) -> bytes:
         "settings": asdict(card.settings),
     }
     if checkpoint.builtin:
-        metadata |= {"model": checkpoint.builtin, "terms": terms_of(checkpoint.builtin)}
+        terms = "\n".join(terms_of(checkpoint.builtin).values())
+        metadata |= {"model": checkpoint.builtin, "terms": terms}
     for key, value in metadata.items():
         proto.metadata_props.add(key=key, value=json.dumps(value))
     return proto.SerializeToString()

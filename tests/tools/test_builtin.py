@@ -10,15 +10,19 @@ import onnxruntime
 import openpyxl
 import pyarrow.parquet
 import pytest
+import torch
 from click.testing import CliRunner
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 from skimage import data
 
 from foveal.pipeline.building.build import build_shards
 from foveal.pipeline.datasets import DatasetSpec
+from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
 from foveal.tools import Score, Scorer, cli
-from foveal.tools.remake_builtin import remake
+from foveal.tools.remake_builtin.heads import remake
+from foveal.tools.remake_builtin.pictures import Rated, download, read_ratings
+from foveal.tools.remake_builtin.synthetic import FAULTS
 from foveal.tools.score.arguments import load_model, split_arguments
 from foveal.tools.score_files.writer import Columns, write_scores
 from foveal.train import cli as train_cli
@@ -27,7 +31,7 @@ from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.runs.lookup import load_run
 from tests.degradations import darken, defocus, shake
-from tests.samples import picture, rated_folder, run
+from tests.samples import picture, run
 
 PHOTOS = Path("photos")
 
@@ -56,12 +60,20 @@ def model_for(*words, builtin=None):
 
 
 def test_the_heads_are_small_and_carry_their_terms_and_training_photos():
-    assert sum(file.stat().st_size for file in FOLDER.glob("*.*")) < 1_000_000
+    assert sum(file.stat().st_size for file in FOLDER.glob("*.*")) < 2_500_000
     combined, beauty, quality = map(load_builtin, NAMES)
     assert combined.trained_on == beauty.trained_on | quality.trained_on
-    assert len(combined.validation_scores) == 576 + 1162
-    assert "NOTICE ENDS" in terms_of("quality") and "OASIS" not in terms_of("quality")
-    assert "NOTICE ENDS" in terms_of("builtin") and "research only" in terms_of("builtin")
+    assert len(combined.validation_scores) == len(read_ratings())
+    for name in NAMES:
+        terms = "".join(terms_of(name).values())
+        assert "NOTICE ENDS" in terms and "model-labelled" in terms and "research only" not in terms
+
+
+@pytest.mark.slow
+def test_no_photo_of_oasis_was_fitted_on(reference_data):
+    photos = sorted(reference_data.glob("oasis/images/*"))
+    digests = {Ingest().from_file(photo).digest for photo in photos}
+    assert len(digests) == 576 and not digests & load_builtin("builtin").trained_on.keys()
 
 
 @pytest.mark.parametrize(
@@ -150,16 +162,25 @@ def test_a_folder_is_scored_with_no_run_and_each_head_alone_agrees(scorer):
 
 
 def spoiled_copies(photo):
+    """Made by other code than the heads' synthetic pictures, and with another font."""
     blank = [Image.new("RGB", photo.size, colour) for colour in ("black", "grey", "white")]
-    return [defocus(photo, 0.004), shake(photo, 0.02, 0.5), darken(photo, 0.25), *blank]
+    marked, page = photo.copy(), Image.new("RGB", (600, 800), "white")
+    font = ImageFont.load_default(photo.width / 20)
+    corner = photo.width - 10, photo.height - 10
+    ImageDraw.Draw(marked).text(corner, "(c) Example Studio", "white", font, anchor="rs")
+    ImageDraw.Draw(page).text((40, 40), Scorer.__doc__ * 3, "black", ImageFont.load_default(14))
+    upscaled = photo.reduce(4).resize(photo.size)
+    blurred = defocus(photo, 0.004), shake(photo, 0.02, 0.5)
+    return [*blurred, darken(photo, 0.25), upscaled, marked, page, *blank]
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["astronaut", "chelsea", "coffee"])
-def test_quality_puts_spoiled_copies_below_the_original(scorer, name):
+def test_spoiled_copies_and_pages_score_below_the_original(scorer, name):
     photo = Image.fromarray(getattr(data, name)())
     original, *copies = scorer([photo, *spoiled_copies(photo)])
     assert max(copy.quality for copy in copies) < original.quality
+    assert max(copy.score for copy in copies) < original.score
 
 
 @pytest.mark.slow
@@ -169,7 +190,8 @@ def test_the_graph_gives_every_score(scorer):
     images, names = np.array([picture(n, (224, 224)) for n in range(3)]), ["score", *NAMES[1:]]
     for name, values in zip(names, session.run(names, {"resized": images}), strict=True):
         assert values == pytest.approx([getattr(s, name) for s in scorer(images)], rel=0.01)
-    assert json.loads(session.get_modelmeta().custom_metadata_map["terms"]) == terms_of("builtin")
+    terms = json.loads(session.get_modelmeta().custom_metadata_map["terms"])
+    assert all(text in terms for text in terms_of("builtin").values())
 
 
 @pytest.mark.slow
@@ -192,25 +214,40 @@ def test_a_download_that_fails_is_one_line(tmp_path):
     assert "813 MB" in size and "Could not download" in error
 
 
+def test_a_missing_picture_is_fetched_and_cut_to_what_was_rated(tmp_path):
+    (source := tmp_path / "owner/name/abc/a b.png").parent.mkdir(parents=True)
+    image = Image.new("RGB", (1600, 800), "red")
+    image.paste("blue", (800, 0, 1600, 400))
+    image.save(source)
+    row = Rated(
+        "appeal/0.jpg", "50", "", "art", "CC0", "owner/name", "abc", "a b.png", "0.5 0 1 0.5"
+    )
+    download(row, tmp_path, tmp_path.as_uri())
+    pixels = np.asarray(Image.open("appeal/0.jpg"))
+    assert pixels.shape == (192, 384, 3) and pixels[..., 2].min() > 240
+    with pytest.raises(FovealError, match="Cannot download"):
+        download(row._replace(photo="appeal/1.jpg", commit="gone"), tmp_path, tmp_path.as_uri())
+
+
 @pytest.mark.slow
-def test_remade_rows_are_weighted_standard_scores_of_the_heads(tmp_path):
-    stores = {
-        name: build_shards(rated_folder(tmp_path / name, n), Path(f"{name}s"), views=["resized"])
-        for name, n in (("beauty", 6), ("quality", 8))
-    }
-    remake(stores, tmp_path / "runs", tmp_path)
-
-    def first_layer(name):
-        weights = Checkpoint.load(f"{name}.pt").weights
-        whitened = (features - weights["whiten.mean"]) / weights["whiten.std"]
-        return (whitened @ weights["head.0.weight"].T + weights["head.0.bias"]).numpy()
-
-    features = load_builtin("beauty").weights["whiten.mean"]
-    for value, (name, store), share in zip(
-        first_layer("builtin"), stores.items(), (2, 1), strict=True
-    ):
-        ratings = store.manifest.scale.ratings
-        levels = np.interp(store.reader([]).labels.scores, ratings, range(len(ratings)))
-        assert value == pytest.approx(
-            share * (first_layer(name)[0] - levels.mean()) / levels.std(), abs=1e-3
+def test_the_remade_model_joins_its_heads_and_knows_only_real_pictures(tmp_path, monkeypatch):
+    for name, fault in FAULTS.items():
+        monkeypatch.setitem(FAULTS, name, fault._replace(pictures=1))
+    Path("live").mkdir()
+    rated = []
+    for n in range(8):
+        picture(n).save(f"live/{n}.jpg")
+        rated.append(
+            Rated(f"live/{n}.jpg", f"{10 * n}", f"{n % 2}", "art", "", f"{n % 3}", *[""] * 3)
         )
+    Path("live/labels.csv").write_text(
+        "photo,score\n" + "".join(f"{n}.jpg,{9 * n}\n" for n in range(6))
+    )
+    remake(rated, tmp_path, tmp_path / "work", tmp_path)
+
+    heads = [Checkpoint.load(f"{name}.pt") for name in NAMES]
+    combined, beauty, quality = heads
+    assert (len(beauty.trained_on), len(quality.validation_scores)) == (8, 6)
+    slopes, *parts = (c.weights["head.0.weight"] / c.weights["whiten.std"] for c in heads)
+    assert torch.cosine_similarity(slopes, torch.cat(parts)).min() > 0.999
+    assert np.mean(combined.validation_scores) == pytest.approx(5.5, abs=0.2)

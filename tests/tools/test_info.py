@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from foveal.shards.recipe import CLASS
 from foveal.tools import cli
-from foveal.train.builtin import terms_of
+from foveal.train.builtin import EARLIER, terms_of
 from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.summary import read_summary
@@ -57,14 +57,23 @@ def test_it_names_the_code_and_the_terms_that_a_checkpoint_needs(tmp_path):
     Checkpoint(card, {}, {}, [], []).save(file := tmp_path / "own.pt")
     about = info(file, "--json")
     assert about["needs_code"] == ["absent:Model", "absent:Stage"]
-    assert (about["init"], about["terms"]) == ("beauty", {"beauty": terms_of("beauty")})
+    assert (about["init"], about["terms"]) == ("beauty", terms_of("beauty"))
     assert "--plugin absent" in (text := info(file)) and "\x1b" not in text
 
 
 def test_built_in_models_go_by_name():
     heads = info("--json")["heads"]
     assert all(0.8 < heads[name]["cross_validation"]["srcc"] < 1 for name in ("beauty", "quality"))
-    assert "1,162 photos" in info("quality") and "research" not in info("quality")
+    assert "1,160 photos" in info("quality") and "research" not in info()
+
+
+@pytest.mark.parametrize(("digest", "name"), EARLIER.items())
+def test_a_run_keeps_the_terms_of_an_earlier_start(tmp_path, digest, name):
+    card = load_builtin("beauty").card
+    card = replace(card, settings=replace(card.settings, init=digest))
+    Checkpoint(card, {}, {}, [], []).save(file := tmp_path / "own.pt")
+    assert f"{name} of Foveal 0.2.0" in (text := info(file))
+    assert ("research only" in text) == (name != "quality")
 
 
 def test_what_is_no_checkpoint_is_refused(tmp_path):

@@ -16,8 +16,7 @@ from foveal.runtime.commands import PATH, compute_options, json_option
 @click.option(
     "--init",
     metavar="[builtin|beauty|quality|none|RUN]",
-    help="What to start from. builtin and beauty are for research only.  "
-    "[default: as in the last fit, else builtin]",
+    help="What to start from.  [default: as in the last fit, else builtin]",
 )
 @click.option(
     "--stars", "stars_only", is_flag=True, help="Learn from the photos' stars, and from no table."

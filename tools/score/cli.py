@@ -66,7 +66,7 @@ def score(
     and Parquet may be URLs. 'data/{000..099}.tar' is a pattern, and - reads paths from stdin.
 
     With no RUN, the built-in model gives each photo's beauty, its technical quality, and a score
-    that combines them. Its beauty head is for research only, and `--model quality` is for any use.
+    that combines them.
     """
     scores_out = Output(choose_format(form, out), out, **output)  # Checked before torch is loaded.
 

@@ -6,11 +6,17 @@ FOLDER = Path(__file__).parent
 COMBINED = "builtin"
 PARTS = ("beauty", "quality")
 DESCRIPTIONS = {
-    COMBINED: "beauty and quality combined, from 1 to 10; its beauty head is for research only",
-    "beauty": "fitted on OASIS, from 1 to 7; for research only",
+    COMBINED: "beauty and quality combined, from 1 to 10",
+    "beauty": "fitted on model-labelled ratings, from 1 to 7",
     "quality": "fitted on LIVE In the Wild, from 0 to 100",
 }
 NAMES = tuple(DESCRIPTIONS)
+# The digests of Foveal 0.2.0's models. A run that started from one keeps its terms.
+EARLIER = {
+    "3a96d0b9ebd105ae": COMBINED,
+    "2438a248c9657941": "beauty",
+    "59bead5cf1bfe53e": "quality",
+}
 
 
 def heads_of(name: str | None) -> tuple[str, ...]:
@@ -18,6 +24,13 @@ def heads_of(name: str | None) -> tuple[str, ...]:
     return tuple(part for part in PARTS if name in (part, COMBINED))
 
 
-def terms_of(name: str) -> str:
-    """The terms of the data that a built-in model was fitted on."""
-    return "\n".join((FOLDER / f"{head}-terms.txt").read_text("utf-8") for head in heads_of(name))
+def terms_of(name: str | None, *, earlier: bool = False) -> dict[str, str]:
+    """The terms of a built-in model's data, by the head that they came with.
+
+    Each of today's heads has seen the other's pictures, so it carries both texts.
+    """
+    files = {part: FOLDER / f"{part}-terms.txt" for part in PARTS}
+    if earlier:
+        files["beauty"] = FOLDER / "earlier-beauty-terms.txt"
+    parts = PARTS if name and not earlier else heads_of(name)
+    return {part: files[part].read_text("utf-8") for part in parts}

@@ -7,7 +7,7 @@ from typing import Any
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.run_files import BEST
-from foveal.train.builtin import DESCRIPTIONS, NAMES, heads_of, terms_of
+from foveal.train.builtin import DESCRIPTIONS, EARLIER, NAMES, terms_of
 from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.state import Epoch, TrainState
@@ -36,6 +36,7 @@ def describe(run: Path) -> Description:
     own_model = [] if settings.model in MODELS else [settings.model]
     init = settings.init
     start = next((name for name in NAMES if init and load_builtin(name).digest() == init), None)
+    earlier = EARLIER.get(str(init))
     return {
         "model": settings.model,
         "builtin": builtin,
@@ -50,7 +51,7 @@ def describe(run: Path) -> Description:
         "high": task.rule,
         "needs_code": own_model + card.own_stages,
         "pretrained": [asdict(origin) for origin in card.pretrained],
-        "init": start or init,
+        "init": f"{earlier} of Foveal 0.2.0" if earlier else start or init,
         # A built-in model's card names only the layout that its photos were read in.
         "dataset": None if builtin else card.dataset,
         "protocol": card.protocol,
@@ -65,7 +66,7 @@ def describe(run: Path) -> Description:
         "schedule": {name: list(map(asdict, phases)) for name, phases in card.schedule.items()},
         "recipe": card.recipe,
         "environment": card.environment,
-        "terms": {head: terms_of(head) for head in heads_of(builtin or start)},
+        "terms": terms_of(earlier, earlier=True) if earlier else terms_of(builtin or start),
     }
 
 
