@@ -35,6 +35,7 @@ UNCLEAR_STEM = "|c|p|r|v|rating|score|label"
 # So may `vote_1` and `stars_1`, though they are the usual headings of a histogram.
 VOTE_STEM = f"(({LABEL})s? )*(vote|star)s?( ({LABEL})s?)*"
 HIGHEST_RATING = 100  # A larger number is a count.
+USUAL_BINS = 5
 MIN_AGREEMENT = 0.2  # Columns that correlate more than this may be raters.
 STEPS = 10  # A range of scores is cut into this many steps, or fewer whole ones.
 Range = tuple[float, float]
@@ -174,7 +175,9 @@ def _are_counts(values: Floats) -> bool:
     agree = together > MIN_AGREEMENT * (values.shape[1] - 1) * values.var(axis=0).sum()
     # In a histogram, a zero is a rating that nobody gave.
     has_gaps = values.min() <= 0 and values.max() > 1
-    return bool(values.max() > HIGHEST_RATING or (has_gaps and not agree))
+    # A few raters may well disagree, so a few columns need equal totals too.
+    is_plausible = values.shape[1] >= USUAL_BINS or np.ptp(values.sum(axis=1)) == 0
+    return bool(values.max() > HIGHEST_RATING or (has_gaps and is_plausible and not agree))
 
 
 def _refuse_own_scores(table: LabelTable, column: int) -> None:

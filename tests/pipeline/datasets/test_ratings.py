@@ -94,6 +94,7 @@ def test_layouts_and_the_scale_that_a_store_gives_back(root, text, options, kind
         (table("R1,R2,R3", "0,5,4", "1,,2"), {}, "--rater-column R1,R2,R3.*--label-column R1,"),
         (table("vote_1,vote_2,vote_3", "4,5,5", "1,1,2"), {}, "--rater-column vote_1,vote_2,"),
         (table("Vote 1,Vote 2,Vote 3", "8,9,7", "0,2,1", "5,4,6"), {}, "two ways"),
+        (table("vote_1,vote_2,vote_3", "0,5,2", "4,1,3", "2,3,0"), {}, "two ways"),
         (table("stars_1,stars_2,stars_3", "4,,5", "1,1,2"), {}, "two ways"),
         (CUT_SCORES, {}, "Foveal's own scores.*--label-column score"),
         ("path;quality\na.jpg;6,5583\nb.jpg;4,8271", {}, "Foveal's own scores"),
