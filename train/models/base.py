@@ -162,6 +162,10 @@ class Model(nn.Module, ABC):
         """Switch to int8 for scoring on a CPU, if this model can, and say whether it did."""
         return False
 
+    def merge_tokens(self) -> bool:
+        """After `quantize`, give up a little more accuracy for speed, if this model can."""
+        return False
+
     def weights(self) -> dict[str, Tensor]:
         """What a checkpoint holds."""
         return self.state_dict()

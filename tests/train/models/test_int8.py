@@ -87,7 +87,7 @@ def test_operators_that_fail_leave_the_whole_network_in_fp32(vit, monkeypatch, c
 def test_a_cpu_with_only_avx2_gets_fewer_levels_and_no_bfloat16():
     script = (
         "from foveal.runtime.devices import CPU, has_fast_bfloat16 as has;"
-        "from foveal.train.models.siglip.int8 import _input_levels as levels;"
+        "from foveal.train.models.siglip.int8 import input_levels as levels;"
         "print(levels(), has(CPU))"
     )
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}

@@ -67,7 +67,7 @@ class Int8Linear(nn.Module):
 
     def __init__(self, layer: nn.Linear, *, gelu: bool = False, levels: int | None = None) -> None:
         super().__init__()
-        self.gelu, self.levels = gelu, levels or _input_levels()
+        self.gelu, self.levels = gelu, levels or input_levels()
         weight = _rotate(layer.weight.detach())
         scales = _peaks(weight) / 127
         weight = weight.div_(scales).round_().to(torch.int8)
@@ -117,7 +117,7 @@ def _peaks(rows: Tensor) -> Tensor:
 
 
 @cache
-def _input_levels() -> int:
+def input_levels() -> int:
     """How many levels an input has on each side of zero.
 
     Without VNNI instructions, pairs of products are added in 16 bits. That saturates often at 127
