@@ -93,6 +93,13 @@ def started(*words, **options):
             kill(process)
 
 
+def with_startup_code(folder, code):
+    """An environment in which every Python process runs `code` first."""
+    (folder / "sitecustomize.py").write_text(code)
+    paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 def kill(process):
     with suppress(psutil.NoSuchProcess):
         for member in [process, *process.children(recursive=True)]:

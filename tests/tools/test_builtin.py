@@ -141,8 +141,9 @@ def test_every_format_has_the_heads_and_the_model_and_is_refused_as_labels(form)
             c[0].value: c[1].value for c in openpyxl.load_workbook(path).active.columns
         },
     }[form]()
-    last = [f"{name}={value}" for name, value in row.items()][-3:]
-    assert last == ["beauty=4.5", "quality=70.5", "model=builtin"]
+    cells = [f"{name}={value}" for name, value in row.items()]
+    assert cells[-7:-4] == ["beauty=4.5", "quality=70.5", "model=builtin"]
+    assert list(row)[-4:] == ["width", "height", "fingerprint", "model_id"]
     with pytest.raises(FovealError, match="Foveal"):
         build_shards(DatasetSpec("folder", PHOTOS, [path]), Path("shards"), views=["resized"])
 

@@ -186,10 +186,13 @@ def test_a_chain_of_parents_trains_as_in_one_process(by_one, by_two):
     assert_agree(folder, by_one(double), start.state_dict())
 
 
+@as_a_new_process()
 def test_evaluation_counts_each_photo_once(uneven, by_one, tmp_path):
-    words = "evaluate", by_one(DINOV2), "--shards", uneven.folder, "--split=all", "--json"
+    folder = by_one(Settings(f"{toy.__name__}:Frozen", batch_size=5))
+    words = "evaluate", folder, "--shards", uneven.folder, "--split=all", "--json"
+    words += (f"--plugin={toy.__name__}",)
     results, _ = torchrun("--no-python", BIN / "train", *words, "--predictions", tmp_path / "p.csv")
-    alone = predict(by_one(DINOV2), uneven, ["all"], "cpu")
+    alone = predict(folder, uneven, ["all"], "cpu")
     with (tmp_path / "p.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["id"] for row in rows] == alone.labels.ids
@@ -222,12 +225,6 @@ def test_a_locked_folder_ends_every_rank_with_one_line(uneven, tmp_path):
     assert "Another Foveal command is writing" in error
 
 
-def test_a_loss_that_is_not_finite_is_reported_once(uneven, tmp_path):
-    words = run_words(uneven, replace(ALEXNET, lr=1e20), tmp_path)
-    (error,) = errors_in(torchrun(*MODULE, *words, ok=False)[1])
-    assert "too high a learning rate" in error
-
-
 def test_a_damaged_tar_on_one_machine_ends_the_other_too(uneven, tmp_path):
     damaged = open_shards(shutil.copytree(uneven.folder, tmp_path / "shards"))
     for tar in damaged.folder.glob("resize/*.tar"):
@@ -256,11 +253,14 @@ def test_each_rank_takes_its_own_gpu_and_none_share_one(monkeypatch):
         distributed.rank_device("cuda:1")
 
 
-def test_two_ranks_replace_a_run_only_once_the_new_one_is_finished(uneven, by_one, tmp_path):
+def test_divergence_is_reported_once_and_only_a_finished_run_replaces_another(
+    uneven, by_one, tmp_path
+):
     folder = shutil.copytree(by_one(ALEXNET), tmp_path / "run")
     old = Checkpoint.load(folder).digest()
     wild = run_words(uneven, replace(ALEXNET, lr=1e20), folder)
-    torchrun(*MODULE, *wild, "--overwrite", ok=False)
+    (error,) = errors_in(torchrun(*MODULE, *wild, "--overwrite", ok=False)[1])
+    assert "too high a learning rate" in error
     assert Checkpoint.load(folder).digest() == old
     torchrun(*MODULE, *run_words(uneven, replace(ALEXNET, max_steps=1), folder), "--overwrite")
     assert last_of(folder).card.settings.max_steps == 1 and not list(folder.glob(".replacement*"))

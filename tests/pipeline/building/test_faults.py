@@ -17,7 +17,17 @@ import pytest
 from foveal.runtime.cluster.resources import MAX_WORKERS
 from foveal.shards import open_shards
 from foveal.shards.status import status_of
-from tests.samples import contents, kill, rated_folder, run, started, times, touched, wait_until
+from tests.samples import (
+    contents,
+    kill,
+    rated_folder,
+    run,
+    started,
+    times,
+    touched,
+    wait_until,
+    with_startup_code,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -101,13 +111,6 @@ def test_a_build_outlives_a_worker_stays_on_loopback_and_refuses_a_second(build,
         errors = process.communicate(timeout=300)[1]
     assert process.returncode == 0 and "Traceback" not in errors, errors
     assert contents(tmp_path) == contents(clean)
-
-
-def with_startup_code(folder, code):
-    """An environment in which every Python process runs `code` first."""
-    (folder / "sitecustomize.py").write_text(code)
-    paths = filter(None, [str(folder), os.environ.get("PYTHONPATH")])
-    return os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
 
 
 def test_every_port_refuses_a_client_without_the_key(build, tmp_path):

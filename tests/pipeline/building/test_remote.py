@@ -10,7 +10,17 @@ from contextlib import ExitStack
 import pytest
 from distributed import Client
 
-from tests.samples import contents, kill, rated_folder, run, started, times, wait_until
+from tests.samples import (
+    call,
+    contents,
+    kill,
+    rated_folder,
+    run,
+    started,
+    times,
+    wait_until,
+    with_startup_code,
+)
 
 pytestmark = pytest.mark.slow
 LOOPBACK = "--host=127.0.0.1", "--no-dashboard", "--dashboard-address=127.0.0.1:0"
@@ -29,8 +39,7 @@ class Cluster:
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
         (folder / "bare").mkdir(parents=True)
-        (folder / "bare/sitecustomize.py").write_text(WITHOUT_FOVEAL)
-        self.bare = {"PYTHONPATH": str(folder / "bare")}
+        self.bare = with_startup_code(folder / "bare", WITHOUT_FOVEAL)
         file = folder / "scheduler.json"
         self.scheduler = self._start(
             "dask", "scheduler", "--port=0", f"--scheduler-file={file}", *LOOPBACK, env=self.bare
@@ -89,8 +98,7 @@ def test_workers_come_and_go_and_the_shards_are_as_if_built_here(build, cluster,
 @pytest.fixture
 def quick_watchdog(tmp_path):
     code = "from foveal.runtime.cluster import watchdog; watchdog.FROZEN_SECONDS = 8"
-    (tmp_path / "sitecustomize.py").write_text(code)
-    return os.environ | {"PYTHONPATH": str(tmp_path)}
+    return with_startup_code(tmp_path, code)
 
 
 @pytest.mark.parametrize("nanny", [False, True])
@@ -125,8 +133,7 @@ worker.build_shard = frozen_first
 def test_the_last_worker_is_named_if_frozen_and_writes_nothing_when_it_wakes(
     build, cluster, tmp_path, quick_watchdog
 ):
-    (cluster.folder / "sitecustomize.py").write_text(FREEZES_BEFORE_WRITING)
-    frozen = cluster.add_worker(env={"PYTHONPATH": str(cluster.folder)})
+    frozen = cluster.add_worker(env=with_startup_code(cluster.folder, FREEZES_BEFORE_WRITING))
     with Client(cluster.address, set_as_default=False) as client:
         client.wait_for_workers(1)
     message = refusal(build, cluster.address, env=quick_watchdog | IMPATIENT)
@@ -192,9 +199,9 @@ def test_features_from_a_cluster_are_the_ones_that_training_uses(cluster, store_
     model = "--shards", store_copy.folder, "--model=siglip", "--backbone=resnet18.a1_in1k"
     run("foveal", "features", *model, "--scheduler", cluster.address, "--device=cpu")
     before = times(store_copy.folder / "features")
-    run("train", "run", *model, "--out", tmp_path / "run")
+    call("train", "run", *model, "--out", tmp_path / "run")
     assert len(before) == 1 and times(store_copy.folder / "features") == before
-    refused = run("foveal", "features", "--shards", store_copy.folder, "--model=ffven", ok=False)
+    refused = call("foveal", "features", "--shards", store_copy.folder, "--model=ffven", ok=False)
     assert "never trains on a frozen" in refused.stderr
 
 
@@ -207,8 +214,7 @@ importlib.metadata.version = lambda name: "0.0.1" if name == "foveal" else looku
 
 def test_a_worker_with_another_foveal_computes_no_features(cluster, store_copy, tmp_path):
     shutil.rmtree(store_copy.folder / "features", ignore_errors=True)
-    (tmp_path / "sitecustomize.py").write_text(OTHER_RELEASE)
-    cluster.add_worker(env={"PYTHONPATH": str(tmp_path)})
+    cluster.add_worker(env=with_startup_code(tmp_path, OTHER_RELEASE))
     model = "--shards", store_copy.folder, "--model=siglip", "--backbone=resnet18.a1_in1k"
     refused = run("foveal", "features", *model, "--scheduler", cluster.address, ok=False)
     assert "It has Foveal 0.0.1" in refused.stderr

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 from foveal.tools.cli import main
 from tests.pipeline.building.test_remote import Cluster
+from tests.samples import with_startup_code
 from tests.shards.containers.files import img2dataset, jpeg
 
 pytestmark = pytest.mark.slow
@@ -40,10 +41,9 @@ def rows_with(trained, tmp_path, monkeypatch):
 
 
 def test_a_scheduler_with_a_worker_killed_gives_the_rows_of_an_unbroken_run(rows_with, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(DIES_IN_THE_THIRD_TAR)
     with ExitStack() as stack:
         cluster = Cluster(tmp_path / "cluster", stack)
-        first = cluster.add_worker(env={"PYTHONPATH": str(tmp_path)})
+        first = cluster.add_worker(env=with_startup_code(tmp_path, DIES_IN_THE_THIRD_TAR))
         unbroken = rows_with()
         stack.enter_context(pool := ThreadPoolExecutor(1))
         pool.submit(lambda: (first.wait(120), cluster.add_worker(threads=2)))

@@ -25,7 +25,7 @@ from foveal.train.evaluation.predictions import predict
 from foveal.train.models import MODELS
 from foveal.train.runs.lookup import load_run
 from tests.pipeline.building.test_faults import CRASHING_DECODER
-from tests.samples import contents, kill, picture, run, started, wait_until
+from tests.samples import contents, kill, picture, run, started, wait_until, with_startup_code
 
 pytestmark = pytest.mark.slow
 
@@ -178,10 +178,8 @@ def test_a_file_that_crashes_its_decoder_is_named_and_the_rest_is_scored(trained
     (tmp_path / "photos").mkdir()
     for number in range(3):
         picture(number, (64, 48)).save(tmp_path / f"photos/{number}.jpg")
-    (tmp_path / "sitecustomize.py").write_text(
-        CRASHING_DECODER.format(files=["1.jpg"], crash="ctypes.string_at(0)")
-    )
-    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(tmp_path)}}
+    decoder = CRASHING_DECODER.format(files=["1.jpg"], crash="ctypes.string_at(0)")
+    options = {"cwd": tmp_path, "env": with_startup_code(tmp_path, decoder)}
     folder = trained("single-column")
     done = run("foveal", "score", folder, tmp_path / "photos", "--format=jsonl", **options)
     assert [json.loads(row)["path"][-5:] for row in done.stdout.splitlines()] == ["0.jpg", "2.jpg"]

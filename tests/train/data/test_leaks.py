@@ -14,7 +14,7 @@ from foveal.train.evaluation.predictions import predict
 from foveal.train.runs.launch import train
 from foveal.train.runs.plan import RunPlan, inherit_architecture
 from foveal.train.settings import Settings
-from tests.samples import run
+from tests.samples import call
 from tests.scenery import landscape, versions
 
 pytestmark = pytest.mark.slow
@@ -87,7 +87,7 @@ def test_copies_count_only_when_both_commands_ask(given, tmp_path):
     assert train(given, replace(QUICK, keep_copies=True), tmp_path).photos["train"] == 40
     with pytest.raises(FovealError, match="a copy of every photo"):
         predict(tmp_path, given, ["test"])
-    done = run("train", "evaluate", tmp_path, "--shards", given.folder, "--keep-copies", "--json")
+    done = call("train", "evaluate", tmp_path, "--shards", given.folder, "--keep-copies", "--json")
     result = json.loads(done.stdout)
     assert result["n"] == len(result["also_in_training"]) == 10 and "inflates" in done.stderr
 

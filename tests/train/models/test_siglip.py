@@ -66,19 +66,18 @@ def test_siglip_learns_and_its_checkpoint_leaves_out_the_backbone(built, tmp_pat
     assert metrics["accuracy"] == 1 and metrics["mae"] < 0.5
 
 
-@pytest.mark.parametrize(
-    "settings", [SMALL, Settings("dinov2", max_steps=2)], ids=lambda s: s.model
-)
+@pytest.mark.parametrize("model", ["siglip", "dinov2"])
 def test_features_serve_every_seed_fold_and_label_and_new_photos_cost_their_own(
-    built, tmp_path, encoded, settings, monkeypatch
+    built, tmp_path, encoded, model, monkeypatch
 ):
+    settings = Settings(model, backbone="resnet18.a1_in1k")
     phases = RunPlan.create(open_shards(built / "shards"), settings, "cpu").model.phases()[:1]
     monkeypatch.setattr("foveal.train.models.dinov2.Dinov2.phases", lambda _: phases)
     shutil.copytree(built, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("features"))
-    store, everything = open_shards(tmp_path / "shards"), replace(settings, max_steps=None)
-    train(store, replace(everything, protocol="all"), tmp_path / "first")
+    store = open_shards(tmp_path / "shards")
+    train(store, replace(settings, protocol="all"), tmp_path / "first")
     assert sum(encoded) == 50
-    train(store, replace(everything, seed=1, fold="1/2"), tmp_path / "second")
+    train(store, replace(settings, seed=1, fold="1/2"), tmp_path / "second")
     predict(tmp_path / "second", store, ["test"])
     assert sum(encoded) == 50
 
@@ -86,12 +85,12 @@ def test_features_serve_every_seed_fold_and_label_and_new_photos_cost_their_own(
     store = build_shards(
         DatasetSpec("folder", tmp_path / "photos", scale=""), store.folder, views=["resized"]
     )
-    train(store, replace(everything, protocol="all"), tmp_path / "third")
+    train(store, replace(settings, protocol="all"), tmp_path / "third")
     assert sum(encoded) == 53
 
     newest = max(store.folder.glob("features/*/*"), key=lambda path: path.stat().st_mtime_ns)
     newest.write_bytes(newest.read_bytes()[:-1])
-    train(store, replace(everything, protocol="all"), tmp_path / "fourth")
+    train(store, replace(settings, protocol="all"), tmp_path / "fourth")
     assert sum(encoded) == 56
     assert (
         Checkpoint.load(tmp_path / "fourth").digest()

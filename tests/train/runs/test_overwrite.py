@@ -13,7 +13,7 @@ from foveal.train.checkpoints.state import TrainState
 from foveal.train.runs.directory import accept_replacement, complete_swap
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
-from tests.samples import contents, kill, run, started, wait_until
+from tests.samples import call, contents, kill, started, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -65,7 +65,7 @@ def test_a_killed_run_that_replaces_its_own_init_resumes(store, folder):
         wait_until((folder / REPLACEMENT / "last.pt").exists, process)
         kill(process)
     assert before.items() < contents(folder).items()
-    assert "Resuming" in run(*words).stderr
+    assert "Resuming" in call(*words).stderr
     assert Checkpoint.load(folder).card.settings.init == old
 
 
@@ -123,5 +123,5 @@ def test_predictions_never_replace_the_run_or_the_store(store_copy, folder):
     words = "train", "evaluate", folder, "--shards", store_copy.folder, "--overwrite"
     for file in folder / "best.pt", store_copy.folder / "labels.json":
         before = file.read_bytes()
-        assert "would replace the input" in run(*words, "--predictions", file, ok=False).stderr
+        assert "would replace the input" in call(*words, "--predictions", file, ok=False).stderr
         assert file.read_bytes() == before

@@ -22,7 +22,7 @@ from foveal.train.evaluation.statistics import evaluate
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process
-from tests.samples import SPLITS, contents, kill, rated_folder, run, started, wait_until
+from tests.samples import SPLITS, call, contents, kill, rated_folder, started, wait_until
 from tests.train import toy
 
 pytestmark = pytest.mark.slow
@@ -110,14 +110,14 @@ def test_a_seed_decides_the_weights_and_a_run_records_how_it_was_made(store, tmp
 )
 def test_a_stopped_run_resumes_mid_epoch_to_the_same_weights(store, tmp_path, stop):
     words = "train", "run", "--shards", store.folder, *QUICK_WORDS, "--epochs=2", "--batch-size=2"
-    run(*words, "--out", tmp_path / "whole")
+    call(*words, "--out", tmp_path / "whole")
     broken = tmp_path / "broken"
     with started(*words, "--out", broken, "--save-every=0") as process:
         wait_until(lambda: progress_of(broken)["step"] >= 2, process)
         stop(process)
         assert "Traceback" not in process.communicate()[1]
     assert 0 < Checkpoint.load(broken / "last.pt").resume["progress"]["step"] < 6
-    assert "Resuming" in run(*words, "--out", broken, "--overwrite").stderr
+    assert "Resuming" in call(*words, "--out", broken, "--overwrite").stderr
     assert weights_of(broken / "last.pt") == weights_of(tmp_path / "whole/last.pt")
     assert progress_of(broken) == progress_of(tmp_path / "whole")
     assert not list(broken.rglob("*partial"))
@@ -143,11 +143,11 @@ def test_a_stage_rerun_during_training_stops_it_and_bars_resuming(store_copy, tm
     assert process.returncode == 1 and "rebuilt while it was being read" in errors
 
     fix = f"pipeline run-stage enhance --shards {store_copy.folder} --set=enhance.neighbours=8"
-    assert fix in run(*words, ok=False).stderr
+    assert fix in call(*words, ok=False).stderr
     evaluation = "train", "evaluate", tmp_path / "run/last.pt", "--shards", store_copy.folder
-    assert fix in run(*evaluation, ok=False).stderr
-    run(*fix.split())
-    run(*evaluation)
+    assert fix in call(*evaluation, ok=False).stderr
+    call(*fix.split())
+    call(*evaluation)
 
 
 def test_another_run_or_other_files_are_not_overwritten_unasked(store, trained, tmp_path, capsys):
@@ -238,7 +238,11 @@ def test_a_checkpoint_from_the_future_or_with_code_in_it_is_refused(trained, tmp
 @pytest.mark.parametrize(("dark", "light"), [(None, None), (12, 87), ("bad", "good")])
 def test_each_kind_of_label_is_learnt_and_the_best_epoch_is_kept(own_labels, tmp_path, dark, light):
     store = own_labels(dark, light)
-    train(store, Settings("dinov2", head_epochs=5, epochs=1, batch_size=8), tmp_path)
+    train(
+        store,
+        Settings("dinov2", "resnet18.a1_in1k", head_epochs=5, epochs=1, batch_size=8),
+        tmp_path,
+    )
     result = evaluate(predict(tmp_path, store, ["test"]))
     assert result["accuracy"] > 0.8 > result["constant"]["accuracy"]
     assert (result["mae"] is None, result["emd"] is None) == (dark == "bad", dark is not None)
@@ -265,8 +269,8 @@ def test_a_run_fine_tunes_to_another_scale(own_labels, trained, tmp_path):
         tmp_path,
         "--max-steps=1",
     )
-    assert "--init decides --model" in run(*words, "--model=ffven", ok=False).stderr
-    run(*words, "--lr=1e-9", "--head-lr=1e-9")
+    assert "--init decides --model" in call(*words, "--model=ffven", ok=False).stderr
+    call(*words, "--lr=1e-9", "--head-lr=1e-9")
     later = Checkpoint.load(tmp_path)
     assert later.card.settings.init == weights_of(earlier)
     assert set(later.trained_on) > set(Checkpoint.load(earlier).trained_on)
@@ -282,7 +286,7 @@ def test_a_run_fine_tunes_to_another_scale(own_labels, trained, tmp_path):
 
 def test_evaluate_prints_json_and_writes_each_prediction(store, trained, tmp_path):
     words = "train", "evaluate", trained("ffven"), "--shards", store.folder, "--split=all"
-    result = json.loads(run(*words, "--json", "--predictions", tmp_path / "p.csv").stdout)
+    result = json.loads(call(*words, "--json", "--predictions", tmp_path / "p.csv").stdout)
     with (tmp_path / "p.csv").open() as file:
         errors = [float(row["predicted"]) - float(row["actual"]) for row in csv.DictReader(file)]
     assert result["n"] == len(errors) == sum(part["n"] for part in result["slices"].values()) == 20
@@ -292,4 +296,4 @@ def test_evaluate_prints_json_and_writes_each_prediction(store, trained, tmp_pat
         low < result["mae"] == pytest.approx(np.abs(errors).mean(), abs=1e-5)
         and result["mae"] < high
     )
-    assert "constant answer" in run(*words).stdout
+    assert "constant answer" in call(*words).stdout
