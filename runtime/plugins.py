@@ -10,9 +10,10 @@ import pickle
 import re
 import sys
 import traceback
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 from threading import Lock
@@ -203,17 +204,21 @@ def reporting(what: str, advice: str = "", module: str | None = None) -> Iterato
         ) from error
 
 
-def dumps(value: object) -> bytes:
-    """Pickle for a worker. Unpickling first imports the user's modules that this process uses."""
-    return pickle.dumps(_AfterImports(pickle.dumps(value)) if _sources else value)
-
-
 @dataclass(frozen=True)
-class _AfterImports:
-    content: bytes
+class RunOnUnpickle:
+    """Makes its call when it is unpickled. A scheduler sees only bytes, and so needs no Foveal."""
+
+    call: Callable[[], Any]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _import_and_load, (dict(_sources), self.content)
+        return self.call, ()
+
+
+def dumps(value: object) -> bytes:
+    """Pickle for a worker. Unpickling first imports the user's modules that this process uses."""
+    if _sources:
+        value = RunOnUnpickle(partial(_import_and_load, dict(_sources), pickle.dumps(value)))
+    return pickle.dumps(value)
 
 
 def _import_and_load(sources: dict[str, OwnModule], content: bytes) -> Any:

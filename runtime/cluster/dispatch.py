@@ -37,16 +37,6 @@ TASKS_AHEAD, TASKS_AHEAD_PER_THREAD = 64, 4
 _CRASHED = object()  # The result of a task that kept killing its workers.
 
 
-@dataclass(frozen=True)
-class RunOnUnpickle:
-    """Makes its call when it is unpickled. A scheduler sees only bytes, and so needs no Foveal."""
-
-    call: Call
-
-    def __reduce__(self) -> tuple[Call, tuple[()]]:
-        return self.call, ()
-
-
 def silence_dask() -> None:
     """Hide the tracebacks that Dask logs when connections close. Tasks' errors are still raised."""
     for handler in logging.getLogger("distributed").handlers:
@@ -102,7 +92,7 @@ class Workers:
             room = TASKS_AHEAD + TASKS_AHEAD_PER_THREAD * monitor.threads - len(pending)
             if batch := dict(islice(waiting, max(0, room))):
                 calls = (self.prepare(task_for(item)) for item in batch.values())
-                pickled = [plugins.dumps(RunOnUnpickle(call)) for call in calls]
+                pickled = [plugins.dumps(plugins.RunOnUnpickle(call)) for call in calls]
                 futures = self.client.map(pickle.loads, pickled, key=list(batch))
                 for (key, item), future in zip(batch.items(), futures, strict=True):
                     pending[key] = item, future

@@ -3,8 +3,10 @@
 Its workers alone import torch. If this process did too, every build would take seconds longer.
 """
 
+import ctypes
 import logging
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -15,15 +17,28 @@ from typing import Any
 
 import dask
 import psutil
-from distributed import Client, KilledWorker, Security, SpecCluster, Status, get_worker
+from distributed import (
+    Client,
+    KilledWorker,
+    Nanny,
+    Scheduler,
+    Security,
+    SpecCluster,
+    Status,
+    Worker,
+    get_worker,
+)
+from tornado.ioloop import PeriodicCallback
 
 from foveal.runtime.cluster.dispatch import Workers, silence_dask
-from foveal.runtime.cluster.local_nodes import LocalNanny, LocalScheduler
 from foveal.runtime.cluster.resources import MAX_WORKERS, Task, Work, WorkerResources, plan_workers
+from foveal.runtime.cluster.watchdog import FROZEN_SECONDS, Watchdog
 from foveal.runtime.errors import FovealError
 from foveal.runtime.process import own_process
+from foveal.runtime.terminal import warn
 
 LOOPBACK = "127.0.0.1"
+PR_SET_PDEATHSIG = 1
 DASK_SETTINGS: dict[str, object] = {
     "distributed.scheduler.allowed-failures": 1,
     # Dask's own check for frozen workers would kill them all after Ctrl-Z or a laptop's sleep.
@@ -34,6 +49,47 @@ DASK_SETTINGS: dict[str, object] = {
     "distributed.nanny.pre-spawn-environ": {},
     "distributed.worker.profile.enabled": False,
 }
+
+
+class LocalScheduler(Scheduler):
+    """A scheduler with no web pages."""
+
+    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
+        """Start none: Dask's web pages ask for no credentials, even on a TLS cluster."""
+
+
+class LocalWorker(Worker):
+    """A worker with no web pages, which dies with the build."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if sys.platform == "linux":
+            # A frozen worker cannot notice that the build was killed, so the kernel has to end it.
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        super().__init__(*args, **kwargs)
+
+    def start_http_server(self, *args: Any, **kwargs: Any) -> None:
+        """Start none, like the scheduler."""
+
+
+class LocalNanny(Nanny):
+    """Replaces a worker that has stopped using the CPU.
+
+    An idle worker uses some for its heartbeats, and a slow one uses some even when it misses them.
+    """
+
+    def __init__(self, scheduler: str, **kwargs: Any) -> None:
+        super().__init__(scheduler, worker_class=LocalWorker, **kwargs)
+        self._watchdog = Watchdog()
+        check = self.periodic_callbacks["frozen"] = PeriodicCallback(self._kill_if_frozen, 1000)
+        check.start()  # Dask would wait until the worker has started, which a frozen one never has.
+
+    def _kill_if_frozen(self) -> None:
+        with suppress(psutil.NoSuchProcess):
+            if pid := self.pid:
+                process = psutil.Process(pid)
+                if self._watchdog.frozen({str(pid): process.cpu_times()[:2]}):
+                    warn(f"Worker process {pid} has been frozen for {FROZEN_SECONDS} s. Ending it.")
+                    process.kill()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -31,7 +31,8 @@ def remote_workers(address: str, device: str, check: Task | None) -> Iterator[Wo
         raise FovealError(f"Found no Dask scheduler at {address}: {error}.") from None
     with Client(address, set_as_default=False) as client:
         try:
-            workers = Workers(client, f"the cluster at {address}", partial(_prepare, device))
+            prepare = partial(_prepare, device, version("foveal"))
+            workers = Workers(client, f"the cluster at {address}", prepare)
             if check:
                 list(workers.run([check], lambda task: task, lambda _: "a check"))
             yield workers
@@ -62,11 +63,11 @@ async def _ping_scheduler(address: str) -> None:
         await scheduler.identity()
 
 
-def _prepare(device: str, task: Task) -> Call:
+def _prepare(device: str, release: str, task: Task) -> Call:
     """A call that checks its worker's Foveal, files and device, and then does the task's work."""
     # Else the worker would skip photos as missing, and the result would look finished without them.
     readable = [str(path) for path in task.paths if os.access(path, os.R_OK)]
-    return partial(_run_work, device, _release(), readable, task.work)
+    return partial(_run_work, device, release, readable, task.work)
 
 
 def _run_work(device_name: str, release: str, paths: list[str], work: Work) -> Any:
@@ -83,8 +84,3 @@ def _run_work(device_name: str, release: str, paths: list[str], work: Work) -> A
         return work(plan_remote_worker(device_name, worker.state.nthreads))
     except (FovealError, OSError) as error:
         raise FovealError(f"Worker {worker.address}: {error}") from None
-
-
-@cache
-def _release() -> str:
-    return version("foveal")
