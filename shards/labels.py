@@ -45,6 +45,9 @@ class Scale:
         return np.round(votes @ np.array(self.ratings) / votes.sum(axis=1), 9)
 
 
+AVA_SCALE = Scale("votes", tuple(map(float, range(1, 11))))
+
+
 @dataclass(frozen=True)
 class Labels:
     """One row per photo.

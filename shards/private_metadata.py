@@ -26,12 +26,10 @@ WEBP_CHUNKS = (b"VP8X", b"ICCP", b"ALPH", b"VP8 ", b"VP8L")
 WEBP_ANIMATION, WEBP_XMP, WEBP_EXIF = 2, 4, 8
 
 
-class _NotRewritable(Exception):
-    """The file is malformed or animated, so it cannot be rewritten safely."""
-
-
 def strip_metadata(member: Member) -> Member | None:
     """The same JPEG, PNG or still WebP without metadata. None for any other or malformed file."""
+    from PIL import Image  # Here, so that other commands do not wait for it.
+
     content = member.content
     if content.startswith(JPEG_START):
         rewrite = _strip_jpeg
@@ -43,23 +41,15 @@ def strip_metadata(member: Member) -> Member | None:
         return None
     try:
         stripped = rewrite(content, b"")
-        if stripped != content and (exif := _orientation_exif(content)):
-            stripped = rewrite(content, exif)
-    except (_NotRewritable, struct.error):
+        if stripped != content and (turn := orientation(Image.open(io.BytesIO(content)))) != 1:
+            stripped = rewrite(content, _orientation_exif(turn))
+    except (OSError, ValueError, struct.error, Image.DecompressionBombError):
         return None
     return Member(member.extension, stripped)
 
 
-def _orientation_exif(content: bytes) -> bytes:
-    """An EXIF block with the file's orientation alone, or nothing if it is upright."""
-    from PIL import Image  # Here, so that other commands do not wait for it.
-
-    try:
-        number = orientation(Image.open(io.BytesIO(content)))
-    except (OSError, ValueError, Image.DecompressionBombError):
-        raise _NotRewritable from None
-    if number == 1:
-        return b""
+def _orientation_exif(number: int) -> bytes:
+    """An EXIF block with this orientation alone."""
     return b"MM\0*" + struct.pack(">IHHHIH2xI", 8, 1, ORIENTATION, 3, 1, number, 0)
 
 
@@ -67,7 +57,7 @@ def _strip_jpeg(content: bytes, exif: bytes) -> bytes:
     kept = []
     segments = list(jpeg_segments(content))
     if not any(segment.marker == JPEG_SCAN for segment in segments):
-        raise _NotRewritable
+        raise ValueError("no scan")
     for marker, body, data in segments:
         if exif and marker in JPEG_CODING:
             kept.append(_jpeg_segment(JPEG_EXIF, b"Exif\0\0" + exif))
@@ -94,7 +84,7 @@ def _strip_png(content: bytes, exif: bytes) -> bytes:
     names = [name for name, _ in chunks if name in PNG_CHUNKS]
     cut = len(PNG_SIGNATURE) + sum(len(chunk) for _, chunk in chunks)
     if b"IDAT" not in names or content[cut + 4 : cut + 8] == b"IDAT":
-        raise _NotRewritable
+        raise ValueError("cut short")
     kept = [chunk for name, chunk in chunks if name in PNG_CHUNKS]
     if exif:
         kept.insert(names.index(b"IDAT"), png_chunk(b"eXIf" + exif))
@@ -107,7 +97,7 @@ def _strip_webp(content: bytes, exif: bytes) -> bytes:
         if kind == b"VP8X":
             (flags,) = struct.unpack_from("B", body)
             if flags & WEBP_ANIMATION:
-                raise _NotRewritable
+                raise ValueError("animated")
             flags = flags & ~(WEBP_XMP | WEBP_EXIF) | (WEBP_EXIF if exif else 0)
             body = bytes([flags]) + body[1:]
         if kind in WEBP_CHUNKS:

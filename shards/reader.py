@@ -1,7 +1,9 @@
 """Joins a store's parallel tars and its labels into rows that can be read in any order."""
 
+import operator
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -72,6 +74,28 @@ class Reader:
         window_of_shard = rng.permutation(len(self._starts) - 1) // SHARDS_PER_WINDOW
         rows = rng.permutation(rows)
         return rows[np.argsort(window_of_shard[self._shard_of[rows]], kind="stable")]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dataset:
+    """Samples by position, for a DataLoader. It holds no open file, so workers can pickle it."""
+
+    reader: Reader
+    views: Sequence[str]
+    rows: Rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
+        row = int(self.rows[operator.index(index)])
+        sample = self.reader.sample(self.views, row)
+        # A DataLoader cannot batch None.
+        if sample["votes"] is None:
+            sample["votes"] = np.full_like(self.reader.labels.votes[row], np.nan)
+        if sample["score"] is None:
+            sample["score"] = np.nan
+        return sample
 
 
 def _check_fresh(shard: Shard, stages: list[str]) -> None:

@@ -10,6 +10,7 @@ from foveal.shards.labels import Floats, Labels
 
 SPLITS = ("train", "val", "test")
 Proportions = tuple[float, float, float]
+PHOTONET_PROPORTIONS = (14_000, 1_000, 1_663)
 
 
 def unit_hashes(ids: Iterable[str], seed: int | str) -> Floats:

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import compress
 
-from foveal.shards.labels import Labels, Skip
+from foveal.shards.labels import Skip
 from foveal.shards.recipe import Parameters
 from foveal.shards.shard import State
 from foveal.shards.splits import SPLITS
@@ -44,6 +45,8 @@ def status_of(store: Store) -> Status:
     manifest, labels = store.manifest, store.labels()
     planned = [(len(shard.plan.ids), shard.ingested()) for shard in store.shards]
     receipts = [receipt for _, receipt in planned if receipt]
+    stored = {photo for shard in store.shards if shard.ingested() for photo in shard.stored_ids()}
+    splits = Counter(compress(labels.splits, (photo in stored for photo in labels.ids)))
     return Status(
         dataset=manifest.dataset,
         scale=str(manifest.scale),
@@ -52,18 +55,12 @@ def status_of(store: Store) -> Status:
         stored=sum(receipt.count for receipt in receipts),
         pending=sum(count for count, receipt in planned if not receipt),
         beyond_limit=manifest.beyond_limit,
-        splits=_count_splits(store, labels),
+        splits={split: splits[split] for split in SPLITS},
         stages={stage: _stage_status(store, stage) for stage in manifest.recipe.stages},
         skipped=manifest.skipped + [skip for receipt in receipts for skip in receipt.skipped],
         kept=[skip for receipt in receipts for skip in receipt.kept],
         copies=labels.copies(),
     )
-
-
-def _count_splits(store: Store, labels: Labels) -> dict[str, int]:
-    stored = {photo for shard in store.shards if shard.ingested() for photo in shard.stored_ids()}
-    rows = zip(labels.ids, labels.splits, strict=True)
-    return dict.fromkeys(SPLITS, 0) | Counter(split for photo, split in rows if photo in stored)
 
 
 def _stage_status(store: Store, stage: str) -> StageStatus:

@@ -15,12 +15,11 @@ from foveal.runtime.terminal import say
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
 from foveal.shards.copies.signatures import FLAT_SIGNATURE, Signatures, from_bytes, signature
-from foveal.shards.copies.twins import HELD_OUT, describe_copy, training_twins
-from foveal.shards.dataset import Dataset
+from foveal.shards.copies.twins import HELD_OUT, training_twins
 from foveal.shards.files import Files, open_files
 from foveal.shards.labels import Labels, Rows
 from foveal.shards.manifest import Manifest
-from foveal.shards.reader import Reader
+from foveal.shards.reader import Dataset, Reader
 from foveal.shards.recipe import digest
 from foveal.shards.shard import Shard
 from foveal.shards.splits import SPLITS
@@ -140,7 +139,7 @@ class Store:
         if (key := digest([splits, reader.labels.groups, reader.digests])) not in self._twins:
             twins = training_twins(reader, self.signatures(), rows, held_out, self.folder)
             self._twins[key] = list(twins)
-            if names := [describe_copy(reader, *pair) for pair in twins.items()]:
+            if names := list(twins.values()):
                 say(
                     f"Left {pluralize(len(names), 'photo')} out of train, as copies of validation "
                     f"or test photos: {summarize_names(names)}. To keep them, add --keep-copies "

@@ -9,14 +9,14 @@ from foveal.pipeline.datasets.rows import MEAN, LabelRows
 from foveal.pipeline.datasets.splits import OFFICIAL_PROTOCOL, draw_validation
 from foveal.pipeline.datasets.table import LabelTable, read_tables
 from foveal.pipeline.photos.listing import Listing, find_file, find_labels, photos_by_stem
-from foveal.runtime.datasets import AVA_RATINGS, PHOTONET_PROPORTIONS
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
 from foveal.runtime.tables.formats import read_text
 from foveal.runtime.tables.photo_matching import numeric_ids
 from foveal.runtime.text import summarize_names
-from foveal.shards.labels import Scale
+from foveal.shards.labels import AVA_SCALE, Scale
 from foveal.shards.manifest import SplitSource
+from foveal.shards.splits import PHOTONET_PROPORTIONS
 
 BARE_HEADERS = {
     (10, 15): "index image c1 c2 c3 c4 c5 c6 c7 c8 c9 c10 tag_1 tag_2 challenge",
@@ -26,7 +26,7 @@ BARE_HEADERS = {
 TEST_LIST = "generic_test.jpgl"
 TEST_SHARE, VAL_SHARE = 0.078, 0.05  # Validation's share is of the photos that are not for testing.
 AVA_PROPORTIONS = ((1 - TEST_SHARE) * (1 - VAL_SHARE), (1 - TEST_SHARE) * VAL_SHARE, TEST_SHARE)
-AVA_SCALE, PHOTONET_SCALE = Scale("votes", AVA_RATINGS), Scale("votes", AVA_RATINGS[:7])
+PHOTONET_SCALE = Scale("votes", AVA_SCALE.ratings[:7])
 
 
 def read_ava(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dataset:

@@ -10,8 +10,6 @@ from foveal.shards.containers.parquet import is_parquet, read_parquet
 from foveal.shards.containers.sample import Sample
 from foveal.shards.containers.tar import is_tar, read_tar
 
-__all__ = ["Sample", "is_container", "is_parquet", "is_tar", "read_samples"]
-
 
 def is_container(path: str) -> bool:
     return is_tar(path) or is_parquet(path)

@@ -6,18 +6,10 @@ longer on a sample's headers than a GPU spends on its image.
 
 import gzip
 import os
+import tarfile
 import zlib
 from collections.abc import Callable, Iterator
-from tarfile import (
-    BLOCKSIZE,
-    DIRTYPE,
-    GNUTYPE_LONGLINK,
-    GNUTYPE_LONGNAME,
-    GNUTYPE_SPARSE,
-    REGULAR_TYPES,
-    XGLTYPE,
-    XHDTYPE,
-)
+from tarfile import BLOCKSIZE
 
 from foveal.runtime.errors import FovealError
 from foveal.shards.containers.sample import TarMember
@@ -28,7 +20,7 @@ MAX_MEMBER_BYTES = 1 << 30
 MAX_PADDING_BLOCKS = 4096  # More zeros are the unwritten part of a download.
 SKIP_BYTES = 1 << 20
 ZEROS = bytes(BLOCKSIZE)
-FILE_TYPES = {*REGULAR_TYPES} - {GNUTYPE_SPARSE}
+FILE_TYPES = {*tarfile.REGULAR_TYPES} - {tarfile.GNUTYPE_SPARSE}
 
 Read = Callable[[int], bytes]
 
@@ -60,18 +52,18 @@ def _members(read: Read) -> Iterator[TarMember]:
             continue
         zero_blocks = 0
         name, kind, size = _parse_header(header)
-        if kind == XHDTYPE:
+        if kind == tarfile.XHDTYPE:
             extended |= _parse_pax(_content(read, size))
-        elif kind == GNUTYPE_LONGNAME:
+        elif kind == tarfile.GNUTYPE_LONGNAME:
             extended[b"path"] = _content(read, size).rstrip(b"\0")
-        elif kind in (XGLTYPE, GNUTYPE_LONGLINK):
+        elif kind in (tarfile.XGLTYPE, tarfile.GNUTYPE_LONGLINK):
             _content(read, size)
         else:
             name, size = extended.get(b"path", name), int(extended.get(b"size", size))
             extended = {}
             if kind in FILE_TYPES and size <= MAX_MEMBER_BYTES:
                 yield TarMember(os.fsdecode(name), _content(read, size))
-            elif kind != DIRTYPE:
+            elif kind != tarfile.DIRTYPE:
                 for start in range(0, size, SKIP_BYTES):
                     _content(read, min(SKIP_BYTES, size - start))
                 problem = "over 1 GiB" if kind in FILE_TYPES else "a link or a special file"

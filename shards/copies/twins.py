@@ -11,8 +11,8 @@ HELD_OUT = ("val", "test")
 
 def training_twins(
     reader: Reader, signatures: Signatures, train: Rows, held_out: Rows, folder: object
-) -> dict[int, int]:
-    """For each row of `train` that has one, its copy in `held_out`. `folder` is for the error."""
+) -> dict[int, str]:
+    """Describe each row of `train` that has a copy in `held_out`. `folder` is for the error."""
     _, copies = find_copies(signatures[held_out], signatures[train])
     near = zip(train[copies >= 0].tolist(), held_out[copies[copies >= 0]].tolist(), strict=True)
     copy_of = dict(near) | in_same_group(reader, train, held_out)
@@ -22,7 +22,7 @@ def training_twins(
             "the copies of a photo in one split or, to use them anyway, add --keep-copies "
             "(keep_copies=True in Python)."
         )
-    return dict(sorted(copy_of.items()))
+    return {row: describe_copy(reader, row, copy_of[row]) for row in sorted(copy_of)}
 
 
 def in_same_group(reader: Reader, rows: Rows, others: Rows) -> dict[int, int]:

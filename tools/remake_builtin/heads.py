@@ -15,7 +15,7 @@ from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.devices import CPU
 from foveal.runtime.files import write_csv
 from foveal.runtime.terminal import show
-from foveal.shards.labels import Floats, Labels, Scale
+from foveal.shards.labels import AVA_SCALE, Floats, Labels, Scale
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
 from foveal.tools.remake_builtin.labels import Pictures
@@ -24,7 +24,7 @@ from foveal.train.builtin import COMBINED
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.data.feature_cache import CachedFeatureLoader, shared_folder
 from foveal.train.data.loader import Loader
-from foveal.train.data.task import AVA_SCALE, Task
+from foveal.train.data.task import Task
 from foveal.train.metrics import TITLES, srcc
 from foveal.train.models.ridge.head import SavedHead
 from foveal.train.models.siglip import Siglip

@@ -16,8 +16,7 @@ Leaks = dict[int, str]  # For each row, a description that names the photo and i
 def copies_of_held_out(data: RunData) -> Leaks:
     """The training photos that are copies of validation or test photos."""
     train, held_out = data.rows(["train"]), data.rows(HELD_OUT)
-    twins = training_twins(data.reader, data.signatures, train, held_out, data.store.folder)
-    return {row: describe_copy(data.reader, row, copy) for row, copy in twins.items()}
+    return training_twins(data.reader, data.signatures, train, held_out, data.store.folder)
 
 
 def copies_of_trained(

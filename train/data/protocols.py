@@ -4,11 +4,10 @@ import re
 
 import numpy as np
 
-from foveal.runtime.datasets import PHOTONET_PROPORTIONS
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.shards.labels import Labels
 from foveal.shards.manifest import Manifest
-from foveal.shards.splits import Proportions, hash_splits, unit_hashes
+from foveal.shards.splits import PHOTONET_PROPORTIONS, Proportions, hash_splits, unit_hashes
 from foveal.train.settings import Settings
 
 LEFT_OUT = "left out"

@@ -6,13 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from foveal.runtime.datasets import AVA_RATINGS
 from foveal.runtime.errors import FovealError, check_choice
-from foveal.shards.labels import Floats, Labels, Scale
+from foveal.shards.labels import AVA_SCALE, Floats, Labels, Scale
 from foveal.shards.manifest import Manifest
 from foveal.train.settings import Settings
 
-AVA_SCALE = Scale("votes", AVA_RATINGS)
 PAPERS_THRESHOLD = 5.0
 MODE_LOW, MODE_HIGH = 4, 7
 

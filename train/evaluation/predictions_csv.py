@@ -11,11 +11,11 @@ from foveal.runtime.files import write_csv
 from foveal.runtime.tables.table import Table
 from foveal.runtime.terminal import say
 from foveal.runtime.text import pluralize
-from foveal.shards.labels import Floats, Labels, Rows
+from foveal.shards.labels import AVA_SCALE, Floats, Labels, Rows
 from foveal.shards.splits import SPLITS
 from foveal.train.data.protocols import LEFT_OUT
 from foveal.train.data.run_data import RunData
-from foveal.train.data.task import AVA_SCALE, Task
+from foveal.train.data.task import Task
 from foveal.train.evaluation.results import Results
 
 HEADINGS = "id", "split", "actual", "predicted", "actual high", "predicted high"

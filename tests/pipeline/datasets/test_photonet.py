@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from foveal.pipeline.datasets import DatasetSpec, read_dataset
-from foveal.runtime.datasets import PHOTONET_PROPORTIONS
 from foveal.runtime.errors import FovealError
-from foveal.shards.splits import hash_splits
+from foveal.shards.splits import PHOTONET_PROPORTIONS, hash_splits
 from tests.pipeline.datasets.copies import read, reasons, scores, touch
 
 

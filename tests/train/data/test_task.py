@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from foveal.runtime.errors import FovealError
-from foveal.shards.labels import Labels, Scale
+from foveal.shards.labels import AVA_SCALE, Labels, Scale
 from foveal.train.data.protocols import apply_protocol, describe_protocol
-from foveal.train.data.task import AVA_SCALE, Task
+from foveal.train.data.task import Task
 from foveal.train.settings import Settings
 
 AVA = SimpleNamespace(dataset="ava", scale=AVA_SCALE, protocol="the list")
