@@ -33,7 +33,6 @@ from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.recipe_check import with_decoding_of
 from foveal.train.data.feature_cache import CachedFeatureLoader, shared_folder
-from foveal.train.data.leaks import copies_of_trained, with_known_signatures
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
 from foveal.train.models import fits_head_in_one_step
@@ -105,8 +104,8 @@ def _fit(
     settings = inherit_architecture(baseline, Settings(protocol="all", fine_tune=False), ())
     data = RunData.of(store, baseline.card.views, settings)
     rows = data.rows(["train"])
-    trained_on = with_known_signatures(data, baseline.trained_on)
-    seen = np.isin(rows, list(copies_of_trained(data, rows, trained_on)))
+    trained_on = data.with_known_signatures(baseline.trained_on)
+    seen = np.isin(rows, list(data.copies_of_trained(rows, trained_on)))
     if is_start and seen.any() and baseline.card.settings.fine_tune:
         raise FovealError(
             f"The --init run was fine-tuned on {seen.sum():,} of these photos, so no fair verdict "

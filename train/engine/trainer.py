@@ -19,7 +19,6 @@ from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.state import Epoch, TrainState
 from foveal.train.data.augmentation import Variant, variants_for
 from foveal.train.data.feature_cache import cached_features
-from foveal.train.data.leaks import copies_of_trained
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
 from foveal.train.data.sampler import BatchPlan, sample_epoch
@@ -103,7 +102,7 @@ class Trainer:
         distributed.wrap_ddp(self.model)  # This copies rank 0's backbone to every rank.
         seen = np.zeros(len(self.train_rows), bool)
         if init := self.init:
-            known = copies_of_trained(self.data, self.train_rows, init.trained_on, init.cleared)
+            known = self.data.copies_of_trained(self.train_rows, init.trained_on, init.cleared)
             seen = np.isin(self.train_rows, list(known))
         source = Loader(self.model, self.data.reader, self.device)
         rows = np.concatenate([self.train_rows, self.val_rows])

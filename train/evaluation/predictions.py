@@ -11,6 +11,7 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.files import atomic_write
 from foveal.runtime.terminal import say, warn
 from foveal.runtime.text import pluralize, summarize_names
+from foveal.shards.copies.twins import HELD_OUT
 from foveal.shards.labels import Floats, Rows
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
@@ -23,9 +24,8 @@ from foveal.train.data.feature_cache import (
     shared_folder,
     with_shared_features,
 )
-from foveal.train.data.leaks import HELD_OUT, Leaks, copies_of_trained, copies_of_validation
 from foveal.train.data.loader import Loader
-from foveal.train.data.run_data import RunData
+from foveal.train.data.run_data import Leaks, RunData
 from foveal.train.evaluation.results import NoPhotos, Results, rows_in
 from foveal.train.metrics import PhotoResults, warn_of_collapse
 from foveal.train.models import get_model
@@ -120,9 +120,9 @@ class Predictor:
         data = RunData.of(self.store, card.views, settings)
         rows = rows_in(data, splits, task)
 
-        known = copies_of_trained(data, rows, checkpoint.trained_on, checkpoint.cleared)
+        known = data.copies_of_trained(rows, checkpoint.trained_on, checkpoint.cleared)
         leaks = {r: n for r, n in known.items() if not is_own or data.labels.splits[r] in HELD_OUT}
-        all_leaks = (copies_of_validation(data, rows) if is_own else {}) | leaks
+        all_leaks = (data.copies_of_validation(rows) if is_own else {}) | leaks
         if leaks and not self._keep_copies and (not is_own or set(splits) <= set(HELD_OUT)):
             rows = self._without_leaks(run, rows, leaks)
         if counted := [all_leaks[row] for row in rows.tolist() if row in all_leaks]:

@@ -12,6 +12,7 @@ from foveal.runtime import plugins
 from foveal.runtime.devices import describe, has_fast_bfloat16
 from foveal.runtime.errors import FovealError
 from foveal.shards.copies.signatures import FLAT_SIGNATURE
+from foveal.shards.copies.twins import HELD_OUT
 from foveal.shards.labels import Rows
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
@@ -19,14 +20,7 @@ from foveal.train import distributed
 from foveal.train.checkpoints.card import Card
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.recipe_check import check_init
-from foveal.train.data.leaks import (
-    HELD_OUT,
-    Leaks,
-    copies_of_held_out,
-    copies_of_trained,
-    with_known_signatures,
-)
-from foveal.train.data.run_data import RunData
+from foveal.train.data.run_data import Leaks, RunData
 from foveal.train.data.task import Task
 from foveal.train.engine.losses import LOSSES
 from foveal.train.engine.trainer import MIN_VALIDATION_PHOTOS
@@ -84,10 +78,10 @@ class RunPlan:
                 by_digest = set(init.trained_on.values()) == {FLAT_SIGNATURE}
                 if by_digest and len(held_out) and init.card.dataset == store.manifest.dataset:
                     check_init(init.card.recipe, store)
-                init = replace(init, trained_on=with_known_signatures(data, init.trained_on))
-                seen_by_init = copies_of_trained(data, held_out, init.trained_on, init.cleared)
+                init = replace(init, trained_on=data.with_known_signatures(init.trained_on))
+                seen_by_init = data.copies_of_trained(held_out, init.trained_on, init.cleared)
                 data.leave_out(seen_by_init)
-            copies = copies_of_held_out(data)
+            copies = data.copies_of_held_out()
             data.leave_out(copies)
         candidates = data.labels.take(data.rows(["train"]))
         if not candidates:

@@ -116,7 +116,7 @@ def test_a_fit_does_nothing_twice_and_its_store_keeps_its_decoding(photos, monke
     (photos / "run/foveal-fit.json").write_text('{"init": "quality"}')
     built = (shards / "ingest/00000.tar").stat().st_mtime_ns
     loads = count_calls(monkeypatch, "foveal.train.models.siglip.find_weights")
-    searches = count_calls(monkeypatch, "foveal.train.data.leaks.find_copies")
+    searches = count_calls(monkeypatch, "foveal.train.data.run_data.find_copies")
     plans = count_calls(
         monkeypatch,
         "foveal.tools.fit.command.plan_build",
