@@ -20,8 +20,7 @@ from foveal.runtime.files import PARTIAL_SUFFIX, SHARED_SUFFIX, atomic_write, lo
 from foveal.shards import open_shards
 from foveal.tools import Scorer
 from foveal.tools.score.journal import Journal
-from foveal.train.checkpoints.checkpoint import Checkpoint
-from foveal.train.checkpoints.summary import read_summary, write_summary
+from foveal.train.checkpoints.checkpoint import Checkpoint, read_summary, write_summary
 from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings
 from tests.own_code import as_a_new_process, edit, invoke, write_examples

@@ -10,8 +10,7 @@ from foveal.shards.recipe import CLASS
 from foveal.tools import cli
 from foveal.train.builtin import EARLIER, terms_of
 from foveal.train.checkpoints.builtin import load_builtin
-from foveal.train.checkpoints.checkpoint import Checkpoint
-from foveal.train.checkpoints.summary import read_summary
+from foveal.train.checkpoints.checkpoint import Checkpoint, read_summary
 
 
 def info(*words, ok=True):

@@ -1,10 +1,9 @@
-"""Reads and writes checkpoints. They hold tensors and plain values, so loading runs no code."""
+"""Reads and writes checkpoints and run.json. Loading them runs no code."""
 
 import hashlib
 import io
 import json
 import os
-import pickle
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -15,8 +14,8 @@ import torch
 
 from foveal.runtime import plugins
 from foveal.runtime.errors import FovealError, check_format
-from foveal.runtime.files import atomic_write, inside
-from foveal.runtime.run_files import BEST
+from foveal.runtime.files import atomic_write, inside, write_if_changed
+from foveal.runtime.run_files import BEST, SUMMARY
 from foveal.runtime.transfers import as_bytes
 from foveal.shards.copies.signatures import FLAT_SIGNATURE, SIGNATURE_BYTES
 from foveal.shards.recipe import digest
@@ -83,25 +82,13 @@ class Checkpoint:
                 content["trained_on"] = dict(zip(digests, signatures, strict=True))
                 content["cleared"] = [row.hex() for row in _as_rows(content["cleared"])]
             return cls(**content)
-        except PermissionError:
+        except (FovealError, PermissionError, MemoryError):
             raise
-        except (
-            pickle.PickleError,
-            RuntimeError,
-            OSError,
-            EOFError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            ValueError,
-        ):
+        except Exception:  # noqa: BLE001 - a damaged pickle can raise any error
             raise FovealError(f"{path} is damaged, or is not a Foveal checkpoint.") from None
 
     def train_state(self) -> TrainState:
         return TrainState.from_dict(self.resume["progress"]) if self.resume else TrainState()
-
-    def optimizer_state(self) -> dict[str, Any] | None:
-        return self.resume["optimizer"] if self.resume else None
 
     def digest(self) -> str:
         """A short hash of the weights."""
@@ -146,6 +133,24 @@ class Checkpoint:
                 f"The checkpoint's weights do not fit {self.card.settings.model} ({reason}). "
                 "Use the code that trained it, or train again in a new folder."
             ) from None
+
+
+def write_summary(folder: Path, card: Card, state: TrainState) -> None:
+    """Write run.json: a run's card and progress, without its weights."""
+    summary = {"format": FORMAT_VERSION, "card": asdict(card), "progress": asdict(state)}
+    write_if_changed(inside(folder, SUMMARY), json.dumps(summary, indent=2).encode())
+
+
+def read_summary(folder: Path) -> tuple[Card, TrainState]:
+    try:
+        summary = json.loads(inside(folder, SUMMARY).read_bytes())
+        check_format(folder, summary["format"], FORMAT_VERSION)
+        card = Card.from_dict(summary["card"], summary["format"])
+        return card, TrainState.from_dict(summary["progress"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise FovealError(
+            f"{folder} holds a {SUMMARY} that is not Foveal's. Give --out a new or empty folder."
+        ) from None
 
 
 def _as_tensor(rows: Iterable[bytes], width: int) -> torch.Tensor:

@@ -8,9 +8,8 @@ from typing import Any
 from foveal.runtime.run_files import LAST
 from foveal.train import distributed
 from foveal.train.checkpoints.card import Card
-from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.checkpoint import Checkpoint, write_summary
 from foveal.train.checkpoints.state import TrainState
-from foveal.train.checkpoints.summary import write_summary
 from foveal.train.models.base import Model
 
 

@@ -9,9 +9,8 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.run_files import BEST
 from foveal.train.builtin import DESCRIPTIONS, EARLIER, NAMES, terms_of
 from foveal.train.checkpoints.builtin import load_builtin
-from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.checkpoint import Checkpoint, read_summary
 from foveal.train.checkpoints.state import Epoch, TrainState
-from foveal.train.checkpoints.summary import read_summary
 from foveal.train.models import MODELS
 from foveal.train.runs.lookup import load_run
 

@@ -21,10 +21,9 @@ from foveal.runtime.run_files import (
 from foveal.runtime.terminal import say
 from foveal.shards.store import Store
 from foveal.train.checkpoints.card import Card
-from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.checkpoint import Checkpoint, read_summary
 from foveal.train.checkpoints.own_code import advice_on_edit
 from foveal.train.checkpoints.recipe_check import check_recipe
-from foveal.train.checkpoints.summary import read_summary
 from foveal.train.models import MODELS
 from foveal.train.runs.more_epochs import (
     asks_for_more,

@@ -17,9 +17,8 @@ from foveal.runtime.weights import Origin
 from foveal.shards.store import Store
 from foveal.train import distributed
 from foveal.train.checkpoints.card import Card
-from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.checkpoints.checkpoint import Checkpoint, write_summary
 from foveal.train.checkpoints.state import TrainState
-from foveal.train.checkpoints.summary import write_summary
 from foveal.train.engine.saver import CheckpointSaver
 from foveal.train.engine.trainer import Trainer
 from foveal.train.metrics import TITLES, warn_of_collapse
@@ -142,7 +141,7 @@ def _fit(plan: RunPlan, folder: Path, last: Checkpoint | None, save_seconds: flo
     saver = CheckpointSaver(folder, card, plan.model, *photos, save_seconds)
     trainer = Trainer(saver, plan.data, plan.device, plan.init, last)
     with closing(trainer.logger):
-        trainer.train(last.optimizer_state() if last else None)
+        trainer.train(last.resume["optimizer"] if last and last.resume else None)
     warn_of_collapse(card.task, np.array(trainer.validation_scores))
     _warn_of_no_gain(card, trainer.state)
 
