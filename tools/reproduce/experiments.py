@@ -12,9 +12,9 @@ from foveal.shards.store import Store
 from foveal.train.evaluation.predictions import Predictions, predict
 from foveal.train.evaluation.results import Results, as_repeats
 from foveal.train.models import get_model
-from foveal.train.runs.directory import RunMismatch, RunStatus
+from foveal.train.runs.directory import RunMismatch, RunStatus, inspect_run_dir
 from foveal.train.runs.launch import train
-from foveal.train.runs.launch_series import run_status
+from foveal.train.runs.plan import RunPlan
 from foveal.train.settings import Settings
 
 
@@ -44,14 +44,14 @@ class Experiments:
     def plan(self, models: Iterable[dict[str, Any]]) -> dict[Settings, RunStatus]:
         """The status of each run of these models. Raises if one cannot be trained or tested."""
         statuses = {}
-        for settings in dict.fromkeys(run for model in models for run in self.runs_of(model)):
-            folder = self.run_dir(settings)
+        for run in dict.fromkeys(run for model in models for run in self.runs_of(model)):
+            card = RunPlan.create(self.store, run, self.device).card
             try:
-                card, statuses[settings] = run_status(self.store, settings, folder, self.device)
+                statuses[run] = inspect_run_dir(self.run_dir(run), card, self.store).status
             except RunMismatch as error:
                 raise FovealError(f"{error} To start again, give another --out.") from None
             if not card.photos["test"]:
-                raise FovealError(f"{self.store.folder} has no test photo for {settings.model}.")
+                raise FovealError(f"{self.store.folder} has no test photo for {run.model}.")
         return statuses
 
     def train(self, settings: Settings) -> None:

@@ -1,7 +1,9 @@
-"""A run's folder: which run it holds, how far that has come, and how it is replaced safely."""
+"""A run's folder: which run it holds, how far that has come, and how it grows or is replaced."""
 
+import math
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -25,12 +27,7 @@ from foveal.train.checkpoints.checkpoint import Checkpoint, read_summary
 from foveal.train.checkpoints.own_code import advice_on_edit
 from foveal.train.checkpoints.recipe_check import check_recipe
 from foveal.train.models import MODELS
-from foveal.train.runs.more_epochs import (
-    asks_for_more,
-    ends_at_max_steps,
-    extended,
-    with_epochs_of,
-)
+from foveal.train.schedule import PhasePlan, resolve_schedule
 
 START_ANEW = "To start anew, change --out or add --overwrite."
 
@@ -69,7 +66,7 @@ def inspect_run_dir(
     if not any(folder.rglob("*.pt")):
         return ResumeState(RunStatus.NEW)  # It failed before it saved a checkpoint.
     longer = None
-    if may_extend and asks_for_more(earlier, card):
+    if may_extend and _asks_for_more(earlier, card):
         card = longer = _extend(folder, earlier, card, store)
     else:
         _check_same_run(folder, earlier, card, store)
@@ -121,18 +118,50 @@ def _check_same_run(folder: Path, earlier: Card, card: Card, store: Store) -> No
 
 
 def _extend(folder: Path, earlier: Card, card: Card, store: Store) -> Card:
-    """The card of the `earlier` run, with the epochs that `card` gives its last phase."""
-    _check_same_run(folder, earlier, shorter := with_epochs_of(earlier, card), store)
-    epochs = card.phases[-1].epochs
-    if epochs > earlier.phases[-1].epochs:
-        if ends_at_max_steps(earlier):
+    """The `earlier` run with `card`'s epochs. Only its last phase grows: the rest are behind it."""
+    _check_same_run(folder, earlier, shorter := _with_epochs_of(earlier, card), store)
+    (*before, last), epochs = shorter.phases, card.phases[-1].epochs
+    if epochs > last.epochs:
+        steps = last.epochs * math.ceil(earlier.photos["train"] / earlier.settings.batch_size)
+        if steps >= (earlier.settings.max_steps or math.inf):
             raise RunMismatch(
                 f"{folder} holds a run that --max-steps {earlier.settings.max_steps} ends, "
                 "so more --epochs would add nothing."
             )
         if not (folder / LAST).exists():
             raise RunMismatch(f"{folder} holds a run with fewer --epochs, and no {LAST} to extend.")
-    return extended(shorter, epochs)
+    longer = replace(last, epochs=epochs, first_epochs=last.first_epochs or last.epochs)
+    return _with_schedule(shorter, shorter.schedule | {card.settings.model: [*before, longer]})
+
+
+def _asks_for_more(earlier: Card, card: Card) -> bool:
+    """Whether `card` has more epochs than `earlier`, or repeats the command that extended it."""
+
+    def names(one: Card) -> dict[str, list[str]]:
+        return {model: [phase.name for phase in phases] for model, phases in one.schedule.items()}
+
+    done, asked = earlier.phases[-1], card.phases[-1].epochs
+    # --epochs sets a head phase too. Any other length for it is another run.
+    keeps_head = card.settings.head_epochs in (earlier.settings.head_epochs, asked)
+    is_repeat = asked == done.epochs and done.first_epochs is not None
+    return names(earlier) == names(card) and keeps_head and (asked > done.epochs or is_repeat)
+
+
+def _with_epochs_of(earlier: Card, card: Card) -> Card:
+    """`card`, with every phase as long as in `earlier`."""
+    schedule = {
+        model: [
+            replace(phase, epochs=old.epochs, first_epochs=old.first_epochs)
+            for phase, old in zip(phases, earlier.schedule[model], strict=True)
+        ]
+        for model, phases in card.schedule.items()
+    }
+    return _with_schedule(card, schedule)
+
+
+def _with_schedule(card: Card, schedule: dict[str, list[PhasePlan]]) -> Card:
+    settings = resolve_schedule(card.settings, schedule[card.settings.model])
+    return replace(card, settings=settings, schedule=schedule)
 
 
 def choose_run_dir(

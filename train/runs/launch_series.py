@@ -21,21 +21,6 @@ from foveal.train.runs.series import Series, read_series
 from foveal.train.settings import Settings
 
 
-def run_status(
-    store: Store,
-    settings: Settings,
-    folder: Path,
-    device: str,
-    init: Checkpoint | None = None,
-    *,
-    may_extend: bool = False,
-) -> tuple[Card, RunStatus]:
-    """Check that a run can train, and see how far it has come. May raise RunMismatch."""
-    card = RunPlan.create(store, settings, device, init).card
-    resume = inspect_run_dir(folder, card, store, may_extend=may_extend)
-    return resume.longer or card, resume.status
-
-
 def train_series(
     store: Store,
     settings: Settings,
@@ -57,8 +42,8 @@ def train_series(
         raise FovealError("--seeds replaces --seed, so leave one of them out.")
     series = Series(folds, sorted(set(seeds or [settings.seed])), [])
     runs = {
-        member.name: replace(settings, seed=member.seed, fold=member.fold or settings.fold)
-        for member in series.members()
+        name: replace(settings, seed=seed, fold=fold or settings.fold)
+        for name, (seed, fold) in series.members().items()
     }
     with ExitStack() as lock:
 
@@ -97,7 +82,7 @@ def _to_train(
 ) -> list[str]:
     """The runs that need training. An interrupted --overwrite keeps those that it has replaced."""
     earlier = read_series(folder)
-    listed = [member.name for member in earlier.members()] if earlier else []
+    listed = list(earlier.members()) if earlier else []
     if not overwrite and (dropped := [name for name in listed if name not in runs]):
         raise FovealError(
             f"{folder} holds other folds or seeds, such as {dropped[0]}. {START_ANEW}"
@@ -105,10 +90,10 @@ def _to_train(
     replaced = set(listed) - set(earlier.pending) if earlier and earlier.pending else set()
     pending, cards = [], []
     for name, settings in runs.items():
+        run, card = inside(folder, name), RunPlan.create(store, settings, device, init).card
         try:
-            run = inside(folder, name)
-            card, status = run_status(store, settings, run, device, init, may_extend=not overwrite)
-            cards.append(card)
+            status, _, longer = inspect_run_dir(run, card, store, may_extend=not overwrite)
+            cards.append(longer or card)
         except RunMismatch as error:
             if not overwrite:
                 raise FovealError(f"{error} {START_ANEW}") from None

@@ -26,9 +26,8 @@ from foveal.train.engine.losses import LOSSES
 from foveal.train.engine.trainer import MIN_VALIDATION_PHOTOS
 from foveal.train.models import MODELS, get_model, model_class
 from foveal.train.models.base import Model
-from foveal.train.models.custom import new_model
 from foveal.train.models.inputs import input_size, views_of
-from foveal.train.runs.method import resolve_method
+from foveal.train.runs.method import new_model, resolve_method
 from foveal.train.schedule import PhasePlan, resolve_schedule, with_options
 from foveal.train.settings import Settings, option_name
 
