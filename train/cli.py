@@ -17,9 +17,15 @@ from foveal.runtime.commands import (
 )
 from foveal.runtime.storage import Location
 from foveal.train.evaluation.cli import COMMANDS
-from foveal.train.options import SEED, method_options, protocol_options, schedule_options, seed_list
+from foveal.train.options import (
+    SEED,
+    method_options,
+    protocol_options,
+    schedule_options,
+    seed_list,
+    with_torchrun,
+)
 from foveal.train.settings import Settings
-from foveal.train.torchrun import with_torchrun
 
 
 @click.group(cls=Commands, commands=COMMANDS)

@@ -1,6 +1,9 @@
-"""Options for every command that trains or evaluates."""
+"""Options, and support for torchrun, for every command that trains or evaluates."""
 
 import math
+import os
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import click
@@ -96,3 +99,18 @@ split_option = click.option(
     callback=comma_separated,
     help="train, val, test or all. Join several with commas.",
 )
+
+
+def with_torchrun(command: Callable[..., None]) -> Callable[..., None]:
+    """Under torchrun, run the command inside the process group."""
+
+    @wraps(command)
+    def wrapper(**options: Any) -> None:
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            return command(**options)
+        from foveal.train import distributed
+
+        with distributed.process_group(options["device"]):
+            return command(**options)
+
+    return wrapper

@@ -83,7 +83,6 @@ class Evaluation:
     """What evaluation.html shows. `result` is that of `train evaluate --json`."""
 
     task: Task
-    same_scale: bool
     result: dict[str, Any]
     scatter: Scatter
     examples: dict[str, list[Example]]
@@ -119,7 +118,6 @@ class Evaluation:
         orders = {"Best": -predicted, "Worst": predicted, "Largest errors": -errors}
         return cls(
             task,
-            predictions.same_scale,
             evaluate(predictions),
             Scatter(labels.ids, actual, predicted, one_scale),
             {title: examples(np.argsort(keys)) for title, keys in orders.items()},

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.storage import Location, locate
 from foveal.runtime.tables import formats
 from foveal.runtime.tables.cells import plain, to_number
 from foveal.runtime.tables.formats import SAMPLE_ROWS
@@ -86,12 +85,8 @@ class ScoredFiles:
     def __init__(self, scores: Path) -> None:
         self._scores = scores
 
-    def find(self, path: str) -> Location:
-        """Where a row's `path` leads, on a disk or in a bucket. The file may be gone since."""
-        return locate(self.resolve(path))
-
     def resolve(self, path: str) -> str:
-        """Like `find`, but as the text that containers are opened by, which may be a web URL."""
+        """Where a row's `path` leads: a path or a URL. The file may be gone since."""
         return str(self._root / path) if _is_relative(path) else path
 
     @cached_property

@@ -4,6 +4,7 @@ import math
 import re
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -40,25 +41,16 @@ def _parse_top(_ctx: click.Context, _option: object, text: str | None) -> int | 
 @click.option(
     "--allow-changed", is_flag=True, help="Accept pictures that changed after the scoring."
 )
-def select(
-    scores: Path,
-    top: int | Fraction | None,
-    min_score: float | None,
-    best_of_group: bool,
-    out: Path,
-    form: str | None,
-    allow_changed: bool,
-) -> None:
+def select(scores: Path, out: Path, form: str | None, allow_changed: bool, **which: Any) -> None:
     """Copy the best photos or samples in SCORES, a file that `foveal score` wrote.
 
     Captions, JSON and sidecars go with them. No original is changed or removed.
     """
-    if top is None and min_score is None and not best_of_group:
-        raise click.UsageError("Say which to keep, with --top, --min-score or --best-of-group.")
-    if min_score is not None and not math.isfinite(min_score):
-        raise click.UsageError("Give --min-score a number.")
-
     from foveal.tools.select.chosen_rows import Rule
     from foveal.tools.select.command import select_best
 
-    select_best(scores, Rule(top, min_score, best_of_group), out, form, allow_changed)
+    if (rule := Rule(**which)) == Rule():
+        raise click.UsageError("Say which to keep, with --top, --min-score or --best-of-group.")
+    if not math.isfinite(rule.min_score or 0):
+        raise click.UsageError("Give --min-score a number.")
+    select_best(scores, rule, out, form, allow_changed)

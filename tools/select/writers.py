@@ -97,8 +97,8 @@ def write_batches(batches: Iterator[Any], path: Path) -> None:
 
     first = next(batches)
     with _new_file(path) as file, ParquetWriter(file, first.schema) as writer:
-        every = chain([first], batches)
-        for group in _runs(every, _batch_bytes, ROW_GROUP_BYTES, ROW_GROUP_BATCHES):
+        every, size = chain([first], batches), pa.RecordBatch.get_total_buffer_size
+        for group in _runs(every, size, ROW_GROUP_BYTES, ROW_GROUP_BATCHES):
             writer.write_table(pa.Table.from_batches(group, first.schema))
 
 
@@ -162,10 +162,6 @@ def _runs(
 
 def _item_bytes(item: Item) -> int:
     return sum(map(len, item.parts.values()))
-
-
-def _batch_bytes(batch: Any) -> int:
-    return int(batch.get_total_buffer_size())
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -41,13 +42,7 @@ def _parse_percentiles(_context: object, _option: object, text: str) -> list[flo
 @click.option("--allow-changed", is_flag=True, help="Accept photos that changed after the scoring.")
 @click.option("--dry-run", is_flag=True, help="List what would be written, and write nothing.")
 def stars(
-    files: tuple[Path, ...],
-    percentiles: list[float],
-    one_star: str | None,
-    claim: bool,
-    darktable_library: str | None,
-    allow_changed: bool,
-    dry_run: bool,
+    files: tuple[Path, ...], percentiles: list[float], claim: bool, allow_changed: bool, **how: Any
 ) -> None:
     """Give the photos in SCORES one to five stars, in XMP sidecars for darktable and digiKam.
 
@@ -57,7 +52,7 @@ def stars(
 
     if len(files) > 1 and not claim:
         raise click.UsageError("Give one file of scores, or give photos and --claim.")
-    writer = Writer(one_star, darktable_library, dry_run)
+    writer = Writer(**how)
     if claim:
         claim_stars(files, writer)
     else:

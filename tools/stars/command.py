@@ -20,6 +20,7 @@ from foveal.pipeline.metadata.stars import (
 )
 from foveal.pipeline.photos.listing import LIBRARY, find_photos, program_folder
 from foveal.runtime.errors import FovealError
+from foveal.runtime.storage import locate
 from foveal.runtime.terminal import progress, say, show, show_table, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import map_ahead
@@ -157,7 +158,7 @@ def _photo_scores(scores_file: Path, allow_changed: bool) -> dict[Path, float]:
     rows: dict[Path, Score] = {}
     scores: dict[Path, float] = {}
     for row in read_scores(scores_file):
-        path = files.find(str(row.path))
+        path = locate(files.resolve(str(row.path)))
         if row.score is None:
             left_out["with no score"].append(str(path))
         elif row.key is not None or not isinstance(path, Path):

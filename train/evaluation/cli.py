@@ -17,8 +17,7 @@ from foveal.runtime.commands import (
 )
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.storage import Location
-from foveal.train.options import split_option
-from foveal.train.torchrun import with_torchrun
+from foveal.train.options import split_option, with_torchrun
 
 FORMATS = ("text", "markdown", "latex", "json")
 

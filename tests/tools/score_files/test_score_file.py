@@ -123,8 +123,8 @@ def test_relative_paths_are_found_from_any_folder_but_never_guessed(tmp_path, mo
     scores.write_text("path,score\nphotos/a.jpg,1\nphotos/b.jpg,2\n")
     for folder in "home", "home/out", ".":
         monkeypatch.chdir(tmp_path / folder)
-        assert ScoredFiles(scores).find("photos/a.jpg").samefile(photo)
+        assert photo.samefile(ScoredFiles(scores).resolve("photos/a.jpg"))
     monkeypatch.chdir(tmp_path / "other")
-    assert ScoredFiles(scores).find(str(photo)) == photo
+    assert ScoredFiles(scores).resolve(str(photo)) == str(photo)
     with pytest.raises(FovealError, match="fit files in both"):
-        ScoredFiles(scores).find("photos/a.jpg")
+        ScoredFiles(scores).resolve("photos/a.jpg")
