@@ -238,11 +238,7 @@ def test_a_checkpoint_from_the_future_or_with_code_in_it_is_refused(trained, tmp
 @pytest.mark.parametrize(("dark", "light"), [(None, None), (12, 87), ("bad", "good")])
 def test_each_kind_of_label_is_learnt_and_the_best_epoch_is_kept(own_labels, tmp_path, dark, light):
     store = own_labels(dark, light)
-    train(
-        store,
-        Settings("dinov2", "resnet18.a1_in1k", head_epochs=5, epochs=1, batch_size=8),
-        tmp_path,
-    )
+    train(store, Settings("dinov2", head_epochs=5, epochs=1, batch_size=8), tmp_path)
     result = evaluate(predict(tmp_path, store, ["test"]))
     assert result["accuracy"] > 0.8 > result["constant"]["accuracy"]
     assert (result["mae"] is None, result["emd"] is None) == (dark == "bad", dark is not None)
