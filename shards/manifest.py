@@ -9,7 +9,7 @@ from foveal.runtime.errors import check_format
 from foveal.shards.labels import Scale, Skip
 from foveal.shards.recipe import Recipe, StageSpec
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class SplitSource(StrEnum):

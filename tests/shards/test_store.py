@@ -155,7 +155,7 @@ def edit_manifest(store, **changes):
 
 def test_a_newer_format_is_refused_with_both_versions(small):
     edit_manifest(small, format=7)
-    with pytest.raises(FovealError, match=r"version 7.*version 2"):
+    with pytest.raises(FovealError, match=r"version 7.*version 3"):
         open_shards(small.folder)
 
 

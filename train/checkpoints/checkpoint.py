@@ -25,7 +25,7 @@ from foveal.train.checkpoints.state import TrainState
 from foveal.train.models import MODELS, model_class
 from foveal.train.models.base import Model
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DIGEST_BYTES = 8
 
 

@@ -33,7 +33,7 @@ def as_version_1(content, settings):
 def test_a_run_records_its_defaults_and_its_pretrained_weights(trained):
     summary = json.loads((trained("dinov2") / "run.json").read_text())
     card = summary["card"]
-    assert summary["format"] == 2 and card == torch.load(trained("dinov2") / "best.pt")["card"]
+    assert summary["format"] == 3 and card == torch.load(trained("dinov2") / "best.pt")["card"]
     expected = {"backbone": DINOV2, "views": ["resized"], "optimizer": "adamw", "head_lr": 3e-4}
     assert expected.items() <= card["settings"].items()
     assert [(p["epochs"], p["lr"]) for p in card["schedule"]["dinov2"]] == [(20, 3e-4), (3, 1e-5)]

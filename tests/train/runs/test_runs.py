@@ -226,7 +226,7 @@ def test_a_checkpoint_from_the_future_or_with_code_in_it_is_refused(trained, tmp
 
     content = torch.load(trained("single-column") / "best.pt")
     for change, message in (
-        ({"format": 9}, "version 9.*version 2"),
+        ({"format": 9}, "version 9.*version 3"),
         ({"card": Payload()}, "not a Foveal"),
     ):
         torch.save(content | change, tmp_path / "best.pt")
