@@ -36,7 +36,7 @@ UNCLEAR_STEM = "|c|p|r|v|rating|score|label"
 VOTE_STEM = f"(({LABEL})s? )*(vote|star)s?( ({LABEL})s?)*"
 HIGHEST_RATING = 100  # A larger number is a count.
 USUAL_BINS = 5
-MIN_AGREEMENT = 0.2  # Columns that correlate more than this may be raters.
+RARE_ENDS = 3  # The first and the last rater are never both this many times harsher than another.
 STEPS = 10  # A range of scores is cut into this many steps, or fewer whole ones.
 Range = tuple[float, float]
 
@@ -170,14 +170,17 @@ def _is_histogram(rows: LabelRows, layout: Layout, given: Range | None) -> bool:
 
 
 def _are_counts(values: Floats) -> bool:
-    """Whether cells cannot be raters' ratings, which are small, and rise and fall together."""
-    together = values.sum(axis=1).var() - values.var(axis=0).sum()
-    agree = together > MIN_AGREEMENT * (values.shape[1] - 1) * values.var(axis=0).sum()
+    """Whether the cells can only be counts of votes. Raters may give 0, and may hardly agree."""
+    # With a set number of votes, one cell's gain is another's loss.
+    trade_off = 2 * values.sum(axis=1).var() < values.var(axis=0).sum()
+    means = values.mean(axis=0)
+    has_rare_ends = RARE_ENDS * means[[0, -1]].max() < means.max()
     # In a histogram, a zero is a rating that nobody gave.
     has_gaps = values.min() <= 0 and values.max() > 1
-    # A few raters may well disagree, so a few columns need equal totals too.
-    is_plausible = values.shape[1] >= USUAL_BINS or np.ptp(values.sum(axis=1)) == 0
-    return bool(values.max() > HIGHEST_RATING or (has_gaps and is_plausible and not agree))
+    # A few raters may show either sign by chance, so a few columns need equal totals.
+    is_few = values.shape[1] < USUAL_BINS
+    is_plausible = np.ptp(values.sum(axis=1)) == 0 if is_few else trade_off or has_rare_ends
+    return bool(values.max() > HIGHEST_RATING or (has_gaps and is_plausible))
 
 
 def _refuse_own_scores(table: LabelTable, column: int) -> None:

@@ -31,6 +31,7 @@ def table(header, *rows):
 VOTES = "photo,judge,score\na.jpg,1,2\nb.jpg,1,5\na.jpg,2,3\nb.jpg,2,\nc.jpg,2,1"
 VOTES += "\nx.jpg,1,1\nx.jpg,2,1"
 RANKS = table("judge_1_rank,judge_2_rank", "1,2", "3,3")
+FIVE_VOTES = "vote_1,vote_2,vote_3,vote_4,vote_5"
 CUT_SCORES = "path,score\na.jpg,6.5583\nb.jpg,4.827"
 READ = [
     (RANKS, {"direction": "lower"}, "votes", [2.5, 1]),
@@ -42,6 +43,8 @@ READ = [
     (table("R1,R2,R3,mean", "4,5,5,4.7", "2,1,1,1.3"), {}, "votes", [14 / 3, 4 / 3]),
     (table("r1,r2,r3,mean", "1,0,3,2.5", "4,0,0,1"), {}, "votes", [2.5, 1]),
     (table("vote_1,vote_2,vote_3", "0,4,4", "6,2,0"), {}, "votes", [2.5, 1.25]),
+    # Photos with many votes have more in every column.
+    (table(FIVE_VOTES, "0,0,2,0,0", "1,9,30,9,1", "0,0,3,1,0"), {}, "votes", [3, 3, 3.25]),
     (table("vote_1,vote_2,vote_3", "150,100,50"), {}, "votes", [5 / 3]),
     (table("1 star,2 stars,3 stars", "1,2,1", "2,2,4"), {}, "votes", [2, 2.25]),
     (table("count_1,count_2,count_3", "1,2,1", "2,2,4"), {}, "votes", [2, 2.25]),
@@ -95,6 +98,7 @@ def test_layouts_and_the_scale_that_a_store_gives_back(root, text, options, kind
         (table("vote_1,vote_2,vote_3", "4,5,5", "1,1,2"), {}, "--rater-column vote_1,vote_2,"),
         (table("Vote 1,Vote 2,Vote 3", "8,9,7", "0,2,1", "5,4,6"), {}, "two ways"),
         (table("vote_1,vote_2,vote_3", "0,5,2", "4,1,3", "2,3,0"), {}, "two ways"),
+        (table(FIVE_VOTES, "0,4,2,3,1", "5,3,4,2,3", "3,1,5,4,2", "4,2,0,5,3"), {}, "two ways"),
         (table("stars_1,stars_2,stars_3", "4,,5", "1,1,2"), {}, "two ways"),
         (CUT_SCORES, {}, "Foveal's own scores.*--label-column score"),
         ("path;quality\na.jpg;6,5583\nb.jpg;4,8271", {}, "Foveal's own scores"),
