@@ -24,7 +24,7 @@ class Exclusions:
             return True
         if program_folder(path):
             reason = CACHED
-        elif self._reader.read(Path(path)).rating.kind is Kind.REJECTED:
+        elif self._reader.read(Path(path)).rating.stars == -1:  # Even in a shared sidecar.
             reason = REJECTED
         else:
             return True

@@ -170,6 +170,11 @@ def _table_records(
         # Files that were joined repeat the header.
         if row == header or is_summary or not (label or any(str(c or "").strip() for c in row)):
             continue
+        if record.get("score") == "score":
+            raise FovealError(
+                f"{path}, row {line}: it joins files with different columns. "
+                "Score all the photos with one model and the same options."
+            )
         if any(row[len(names) :]) or (len(row) < shortest and record.get("score")):
             problem = f"has {len(row)} cells under {len(names)} headings"
             raise FovealError(f"{path}, row {line}: it {problem}. Fix or delete it.")

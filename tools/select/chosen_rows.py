@@ -101,6 +101,11 @@ class Choice:
         rows = self._db.execute("SELECT DISTINCT path FROM distinct_rows WHERE key IS NOT NULL")
         return [os.fsdecode(path) for (path,) in rows]
 
+    def folders(self) -> set[str]:
+        """The folders that have scored photos, chosen or not."""
+        rows = self._db.execute("SELECT path FROM distinct_rows WHERE key IS NULL")
+        return {os.fsdecode(os.path.dirname(path)) for (path,) in rows}  # noqa: PTH120 - for speed
+
     def _scored(self) -> Iterator[Score]:
         for row in read_scores(self._scores):
             if row.error:

@@ -81,7 +81,7 @@ class _Sources:
                 yield item
                 advance(1)
 
-        photos = Photos()
+        photos = Photos(map(self._files.resolve, self._choice.folders()))
         for path, rows in self._choice.rows_by_path():
             if None in rows:
                 photos.add(self._files.resolve(path), (path, rows[None].score))

@@ -1,14 +1,15 @@
-"""The chosen photo files, laid out as they are below the folder that they share."""
+"""The chosen photo files, laid out as they are below the folder that all scored photos share."""
 
 import os
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.photo_formats import SIDECAR_SUFFIXES, without_suffix
+from foveal.tools.select.output_layout import SPLIT
 from foveal.tools.select.samples import Item, add_part, image_suffix
 
 Row = tuple[str, float | None]  # A photo's `path` and `score`.
@@ -23,14 +24,17 @@ TAKEOUT_JSON = re.compile(rf"(.+?)(?:{TAKEOUT_ENDS})(\(\d+\))?\.json")
 class Photos:
     """Chosen photos on a disk, by folder, so that each folder is searched for sidecars once."""
 
-    def __init__(self) -> None:
+    def __init__(self, scored_folders: Iterable[str]) -> None:
+        """It takes every scored folder, so that a class or a split is kept whatever is chosen."""
+        places = {Path(_absolute(folder)) for folder in scored_folders if "://" not in folder}
+        self._root = os.path.commonpath(list(places) or [Path("/")])
+        tops = {"".join(place.relative_to(self._root).parts[:1]) for place in places}
+        self._has_splits = all(map(SPLIT.fullmatch, tops))
         self._folders: dict[str, dict[str, Row]] = defaultdict(dict)
 
     def add(self, file: str, row: Row) -> None:
         folder, name = os.path.split(file)
-        # After a link, only the file system knows where `..` leads.
-        absolute = os.path.realpath if ".." in folder.split(os.sep) else os.path.abspath  # noqa: PTH206
-        self._folders[absolute(folder)][name] = row
+        self._folders[_absolute(folder)][name] = row
 
     def copy(self, out: Path, advance: Callable[[int], None], *, as_links: bool) -> None:
         """Sidecars are always copied, since an editor would write through a link to one."""
@@ -56,17 +60,23 @@ class Photos:
             for sidecar in sidecars:
                 part = sidecar.name[len(name.stem) :] if sidecar.name.startswith(name.stem) else ""
                 add_part(parts, (part or sidecar.suffix).lstrip("._").lower(), sidecar.read_bytes())
-            yield Item(path, None, score, name.with_suffix("").as_posix(), image, parts)
+            split = Path(name.parts[0] if self._has_splits else "")
+            yield Item(path, None, score, name.with_suffix("").as_posix(), image, parts, split)
 
     def _walk(self) -> Iterator[tuple[Path, Row, Path, list[Path]]]:
         """Each photo with its row, its path below the shared folder, and its sidecars."""
-        root = os.path.commonpath(list(self._folders)) if self._folders else ""
         for name, rows in self._folders.items():
             folder = Path(name)
-            sidecars, below = _sidecars(folder, rows), folder.relative_to(root)
+            sidecars, below = _sidecars(folder, rows), folder.relative_to(self._root)
             for photo, row in rows.items():
                 found = [folder / sidecar for sidecar in sorted(sidecars.get(photo, ()))]
                 yield folder / photo, row, below / photo, found
+
+
+def _absolute(folder: str) -> str:
+    # After a link, only the file system knows where `..` leads.
+    absolute = os.path.realpath if ".." in folder.split(os.sep) else os.path.abspath  # noqa: PTH206
+    return absolute(folder)
 
 
 def _sidecars(folder: Path, photos: Collection[str]) -> dict[str, set[str]]:

@@ -160,6 +160,37 @@ def test_rejected_photos_are_named_and_others_take_their_places():
     assert "<b>2.0</b> or more keeps <b>2 photos" in gallery
 
 
+def test_a_rejection_in_a_sidecar_of_several_photos_counts():
+    add_photos(2)
+    landscape(1, (96, 64)).save("photos/1.png")
+    Path("photos/1.xmp").write_text(REJECTED)
+    write_rows(["photos/0.jpg,1", "photos/1.jpg,2"])
+    assert selected("--top=1") == ["0.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (["--top=1"], ["test/dog/1.jpg"]),
+        (["--top=2", "--as=tars"], ["test/00000.tar", "train/00000.tar"]),
+        (["--top=2", "--as=parquet"], ["test/part-00000.parquet", "train/part-00000.parquet"]),
+    ],
+)
+def test_photos_keep_their_split_and_class_whatever_is_chosen(options, expected):
+    names = "photos/train/cat/0.jpg", "photos/test/dog/1.jpg"
+    for number, name in enumerate(names):
+        Path(name).parent.mkdir(parents=True)
+        landscape(number, (96, 64)).save(name)
+    write_rows(f"{name},{number}" for number, name in enumerate(names))
+    selected(*options)
+    assert sorted(map(str, Path("best").rglob("[!.]*.*"))) == [f"best/{n}" for n in expected]
+
+
+def test_joined_files_with_different_columns_are_called_that():
+    write_rows(["photos/0.jpg,1", "path,score,model", "photos/1.jpg,2,quality"])
+    assert "different columns" in foveal("select", "s.csv", "--top=1", "--out=best", ok=False)
+
+
 def exposure(seed):
     """One scene with a sensor's noise."""
     noise = np.random.default_rng(seed).normal(0, 2, (240, 320, 1))
