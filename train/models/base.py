@@ -89,6 +89,7 @@ class Model(nn.Module, ABC):
     head_modules: ClassVar[tuple[str, ...]] = ("head", "whiten")  # `encode` uses none of these.
     features_version: ClassVar[int] = 1  # Raise it when `encode` changes, to drop cached features.
     backbone_is_pretrained = False  # And unchanged, so that other runs can share its features.
+    features_precision: str | None = None  # Set if it trains on features that a scorer computed.
 
     head: nn.Module
 
