@@ -18,6 +18,9 @@ from foveal.tools.remake_builtin.synthetic import FAULTS
 RATINGS = Path(__file__).with_name("ratings.csv")
 GITHUB = "https://raw.githubusercontent.com"
 RATED_SIDE = 384
+# The least share of each side that a crop keeps, and the share of crops that also get a fault.
+MIN_CROP, FAULTY_CROPS = 0.5, 0.3
+CROP_FAULTS = ("blur", "shake", "dark", "upscaled", "watermark", "watermark")
 
 
 class Rated(NamedTuple):
@@ -77,6 +80,22 @@ def synthesize(rated: Sequence[Rated], data: Path) -> list[Synthetic]:
             made.append(Synthetic(f"synthetic/{len(made)}-{name}.jpg", original, name))
             with Image.open(data / original) as image:
                 _save(fault.make(image.convert("RGB"), rng), data / made[-1].photo)
+    return made
+
+
+def crop(rated: Sequence[Rated], data: Path) -> list[Synthetic]:
+    """Write a crop of each picture into `data`. Only `fast` learns from them, with no rating."""
+    made, rng = [], Random("crops")
+    for picture in rated:
+        if picture.kind == "junk":
+            continue
+        with Image.open(data / picture.photo) as image:
+            width, height = (round(side * rng.uniform(MIN_CROP, 0.85)) for side in image.size)
+            left, top = rng.randint(0, image.width - width), rng.randint(0, image.height - height)
+            part = image.convert("RGB").crop((left, top, left + width, top + height))
+        fault = rng.choice(CROP_FAULTS) if rng.random() < FAULTY_CROPS else ""
+        made.append(Synthetic(f"crops/{len(made)}.jpg", picture.photo, fault))
+        _save(FAULTS[fault].make(part, rng) if fault else part, data / made[-1].photo)
     return made
 
 
