@@ -85,7 +85,8 @@ def synthesize(rated: Sequence[Rated], data: Path) -> list[Synthetic]:
 
 def crop(rated: Sequence[Rated], data: Path) -> list[Synthetic]:
     """Write a crop of each picture into `data`. Only `fast` learns from them, with no rating."""
-    made, rng = [], Random("crops")
+    made: list[Synthetic] = []
+    rng = Random("crops")
     for picture in rated:
         if picture.kind == "junk":
             continue

@@ -24,6 +24,7 @@ MODELS: dict[str, str | type[Model]] = {
     "double-column": "multicolumn:DoubleColumn",
     "triple-column": "multicolumn:TripleColumn",
     "siglip": "siglip:Siglip",
+    "mobilenet": "mobilenet:Mobilenet",
     "dinov2": "dinov2:Dinov2",
 }
 

@@ -14,7 +14,7 @@ from foveal.runtime.devices import backend_of
 from foveal.runtime.errors import FovealError
 from foveal.runtime.weights import Origin, check_weights_name, find_weights
 from foveal.train.models.base import Columns, Model, Phase
-from foveal.train.models.vgg_alexnet import Normalize
+from foveal.train.models.normalize import Normalize
 from foveal.train.settings import Settings
 
 SHARE_FINE_TUNED = 1 / 3

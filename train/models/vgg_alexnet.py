@@ -1,6 +1,5 @@
 """The convolutional parts of VGG and AlexNet, block by block."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -11,28 +10,12 @@ from torchvision.models import AlexNet, vgg
 
 from foveal.runtime.devices import runs_triton
 from foveal.runtime.errors import FovealError, check_choice
-from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD, Origin, find_weights
+from foveal.runtime.weights import Origin, find_weights
+from foveal.train.models.normalize import Normalize
 from foveal.train.settings import Settings
 
 VGG_LAYOUTS = {"vgg19": "E", "vgg16": "D"}
 BACKBONES = (*VGG_LAYOUTS, "alexnet")
-
-
-class Normalize(nn.Module):
-    """(N, H, W, 3) uint8 -> (N, 3, H, W) float, normalized as in the backbone's pretraining."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(
-        self, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
-    ) -> None:
-        super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(mean))
-        self.register_buffer("std", 255 * torch.tensor(std))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return ((images.float() - self.mean) / self.std).permute(0, 3, 1, 2)
 
 
 class Trunk(nn.Module):

@@ -1,11 +1,15 @@
 """The features that a head reads: image statistics, then transformer blocks, shallow to deep."""
 
-from typing import cast
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeGuard, cast
 
 import torch
-from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
+
+if TYPE_CHECKING:
+    from timm.models.vision_transformer import VisionTransformer
 
 # The blocks that are read, in twelfths of the network's depth.
 DEPTHS = (3, 5, 7, 9, 11, 12)
@@ -24,6 +28,12 @@ DERIVATIVES = (
 STATISTICS_WIDTH = SCALES * 6 * len(DERIVATIVES) + 7 + TONES
 
 
+def is_vit(trunk: nn.Module) -> TypeGuard[VisionTransformer]:
+    from timm.models import VisionTransformer  # It takes seconds, and `fast` does without it.
+
+    return isinstance(trunk, VisionTransformer)
+
+
 def block_widths(vit: VisionTransformer) -> list[int]:
     """Return the widths of the blocks that `fused_features` joins."""
     return [STATISTICS_WIDTH, *[vit.embed_dim] * len(_block_indices(vit)), vit.head_hidden_size]
@@ -36,7 +46,7 @@ def fused_features(trunk: nn.Module, pixels: Tensor, normalized: Tensor, filters
     `filters` are `DERIVATIVES` as (5, 1, 3, 3), on the same device.
     A backbone that is not a ViT gives only its pooled output.
     """
-    if not isinstance(vit := trunk, VisionTransformer):
+    if not is_vit(vit := trunk):
         return torch.cat([image_statistics(pixels, filters), trunk(normalized).float()], dim=1)
     outputs = vit.forward_intermediates(normalized, _block_indices(vit), output_fmt="NLC")
     last, blocks = cast(tuple[Tensor, list[Tensor]], outputs)

@@ -5,7 +5,6 @@ from pkgutil import resolve_name
 from typing import ClassVar
 
 import torch
-from timm.models import VisionTransformer
 from torch import Tensor
 
 from foveal.runtime.terminal import warn
@@ -17,6 +16,7 @@ from foveal.train.models.ridge.features import (
     STATISTICS_WIDTH,
     block_widths,
     fused_features,
+    is_vit,
 )
 from foveal.train.models.ridge.head import head_layers, layers_for
 from foveal.train.models.timm_model import Standardize, TimmModel
@@ -57,7 +57,7 @@ class RidgeModel(TimmModel):
     def feature_widths(self) -> list[int]:
         """The width of each block of features that `extract` joins, shallowest first."""
         width = self.measure_width()
-        if isinstance(self.trunk, VisionTransformer):
+        if is_vit(self.trunk):
             return block_widths(self.trunk)
         return [STATISTICS_WIDTH, width - STATISTICS_WIDTH]
 
