@@ -122,8 +122,8 @@ def _runs_kernels(gpu: torch.device) -> bool:
 
 @cache
 def has_fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type != "cpu":
+        return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
     try:
         # The second check obeys ONEDNN_MAX_CPU_ISA, but passes where bfloat16 is only emulated.
         return (
@@ -159,7 +159,7 @@ def runs_triton(device: torch.device) -> bool:
 
 def gpu_memory(device: torch.device) -> int:
     """The GPU's total memory, in bytes."""
-    return torch.cuda.get_device_properties(device).total_memory
+    return torch.get_device_module(device).get_device_properties(device).total_memory
 
 
 def workers_that_fit(device: torch.device) -> int:

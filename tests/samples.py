@@ -25,7 +25,7 @@ BIN = Path(sys.executable).parent
 SPLITS = ("train", "val", "train", "test", "train")
 SIZES = [(640, 480), (300, 500), (224, 224), (120, 90), (800, 160), (1000, 750)]
 GPU = torch.device("cuda", 0)
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_gpu = pytest.mark.gpu
 DEVICES = [
     pytest.param(torch.device("cpu"), id="cpu"),
     pytest.param(GPU, marks=needs_gpu, id="gpu"),

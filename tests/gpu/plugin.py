@@ -18,19 +18,15 @@ def pytest_configure(config):
         )
 
 
-def pytest_collection_modifyitems(items):
-    if CHECK:  # It must pass in any copy of the project, and the reference data is not part of it.
-        items[:] = [item for item in items if "reference_data" not in item.fixturenames]
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not (CHECK or torch.cuda.is_available()):
         pytest.skip("needs a GPU")
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
+def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and CHECK == "cuda":
+    # Only the reference data may be missing, since it is no part of the project.
+    if report.skipped and CHECK == "cuda" and "reference_data" not in item.fixturenames:
         report.outcome, report.longrepr = "failed", f"A GPU check did not run: {report.longrepr}"
     return report
