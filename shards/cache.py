@@ -46,7 +46,7 @@ def announce_downloads(stage: Url, size: int) -> None:
     if growth > 0:
         say(
             f"Reading {stage} adds up to {decimal(growth)} to the cache in {cache_folder()}, "
-            f"which has room for {decimal(_free_space())}. Set FOVEAL_CACHE to use another folder."
+            f"which has room for {decimal(free_space())}. Set FOVEAL_CACHE to use another folder."
         )
 
 
@@ -54,7 +54,8 @@ def _stage_folder(stage: Url) -> Path:
     return cache_folder() / "shards" / digest(str(stage.parent)) / stage.name
 
 
-def _free_space() -> int:
+def free_space() -> int:
+    """The bytes that the cache may still take of its disk."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     disk = shutil.disk_usage(cache_folder())
     return max(0, disk.free - min(RESERVED_BYTES, disk.total // 20))
@@ -87,7 +88,7 @@ class CachedTarReader(TarReader):
         for leftover in self.path.parent.iterdir():  # Earlier copies, and killed downloads.
             if leftover.name != LOCK_NAME:
                 leftover.unlink()
-        if self._size > _free_space():
+        if self._size > free_space():
             raise FovealError(
                 f"Fetching {self._url} ({decimal(self._size)}) would leave too little space on the "
                 f"disk of the cache, {cache_folder()}. Free some space, or set FOVEAL_CACHE to a "

@@ -1,3 +1,4 @@
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -21,6 +22,8 @@ hypothesis_settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50
 )
 hypothesis_settings.load_profile("seeded")
+# Cached features would hide the work that tests look for, and stay in the user's own cache.
+os.environ["FOVEAL_FEATURES_GB"] = "0"
 own_process()  # As commands and workers do. Tests of a host program start a process of their own.
 
 
@@ -30,6 +33,14 @@ def restore_torch_threads():
     threads = torch.get_num_threads()
     yield
     torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """Turns the cache of features on, in a folder of the test's own."""
+    monkeypatch.delenv("FOVEAL_FEATURES_GB")
+    monkeypatch.setenv("FOVEAL_CACHE", str(folder := tmp_path / "cache"))
+    return folder
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -42,6 +42,12 @@ from foveal.train.options import COUNT
     help="Add the column `group`, which copies and bursts share.  "
     "[default: for photo files, except in a table]",
 )
+@click.option("--features", is_flag=True, help="Add the backbone's features, in Parquet.")
+@click.option(
+    "--cache/--no-cache",
+    default=None,
+    help="Keep features, so that no photo's are computed twice.  [default: for photo files]",
+)
 @click.option("--image-column", help="The column of images, in Parquet that has several.")
 @click.option(
     "--precision",
@@ -57,6 +63,7 @@ def score(
     out: Path | None,
     image_column: str | None,
     precision: str,
+    cache: bool | None,
     compute: Compute,
     **output: Any,
 ) -> None:
@@ -76,4 +83,4 @@ def score(
 
     run, photos = split_arguments(paths, model)
     with open_inputs(photos, image_column) as inputs:
-        score_photos(inputs, run, model, precision, compute, scores_out)
+        score_photos(inputs, run, model, precision, compute, scores_out, cache)

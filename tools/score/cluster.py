@@ -43,6 +43,8 @@ class Request:
     model_id: str  # As the command read the model.
     precision: str
     signatures: bool
+    features: bool = False
+    cache: bool = False
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -97,7 +99,7 @@ def _score_block(request: Request, sources: Block, resources: WorkerResources) -
         with _loading:
             checkpoint = load_model(request.run, request.builtin)
             device = torch.device(resources.device)
-            scorer = Scorer(checkpoint, device, request.precision, resources.threads)
+            scorer = Scorer(checkpoint, device, request.precision, resources.threads, request.cache)
             if scorer.model_id != request.model_id:
                 raise FovealError(
                     f"A worker reads other weights or code for {request.run or request.builtin} "
@@ -105,5 +107,5 @@ def _score_block(request: Request, sources: Block, resources: WorkerResources) -
                     "training."
                 )
             _thread.request, _thread.scorer = request, scorer
-    scores = score_sources(_thread.scorer, sources, request.signatures)
+    scores = score_sources(_thread.scorer, sources, request.signatures, request.features)
     return pickle.dumps([(source.number, row) for source, row in to_rows(scores)])

@@ -36,18 +36,20 @@ def score_photos(
     precision: str,
     compute: Compute,
     output: Output,
+    cache: bool | None = None,
 ) -> None:
     """Score photos with `run`, or else a built-in model, and write the results."""
     _check_output(output, inputs, run)
     checkpoint = load_model(run, builtin)
     by_default = not inputs.has_containers and output.format != "table"
     groups = by_default if output.groups is None else output.groups
-    builtin, card = checkpoint.builtin, checkpoint.card
-    columns = Columns(card.task.output_names, builtin, inputs.is_data_set, groups)
+    builtin, card, features = checkpoint.builtin, checkpoint.card, output.features
+    columns = Columns(card.task.output_names, builtin, inputs.is_data_set, groups, features)
+    cache = not inputs.has_containers if cache is None else cache
     scorer = None
     if not _needs_workers(compute, inputs):
         prepare(device := find_devices(compute.device)[0])
-        scorer = Scorer(checkpoint, device, precision)
+        scorer = Scorer(checkpoint, device, precision, cache=cache)
     if builtin:
         say(f"Scoring with the built-in model `{builtin}` ({DESCRIPTIONS[builtin]}).")
     else:
@@ -58,16 +60,16 @@ def score_photos(
         _print_as_scored(score_sources(scorer, sources, groups), output, columns)
         return
     identity = scorer.model_id if scorer else model_id(checkpoint)
-    with open_journal(output.file, (groups, identity, precision)) as journal:
+    with open_journal(output.file, (groups, identity, precision, features)) as journal:
         sources = journal.unfinished(sources)
         if scorer:
-            _fill(journal, [to_rows(score_sources(scorer, sources, groups))])
+            _fill(journal, [to_rows(score_sources(scorer, sources, groups, features))])
         else:
             # These ask for any of the user's own code that is missing, and note it for the workers.
             model_class(card.settings)
             Stages.configure(card.recipe)
             folder = run.absolute() if run and not builtin else None
-            request = Request(folder, builtin, identity, precision, groups)
+            request = Request(folder, builtin, identity, precision, groups, features, cache)
             with closing(score_on_cluster(request, sources, compute)) as tasks:
                 _fill(journal, tasks)
         _summarize(outcomes := journal.outcomes(), columns)

@@ -3,11 +3,14 @@
 import json
 import sqlite3
 import time
+from base64 import b64decode, b64encode
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
@@ -41,6 +44,8 @@ def to_rows(scores: Iterable[tuple[InputFile, Score | None]]) -> Rows:
 
 def _to_row(score: Score) -> Row:
     fields = {k: v for k, v in vars(score).items() if v is not None and k not in NOT_IN_JSON}
+    if score.features is not None:
+        fields["features"] = b64encode(score.features).decode()
     return Row(score.score, score.error, score.signature, json.dumps(fields))
 
 
@@ -117,8 +122,10 @@ class Journal:
         query = f"SELECT path, signature, row, {place} FROM {WANTED} ORDER BY {order} LIMIT ?"
         for path, signature, row, number in self._db.execute(query, (top or -1,)):
             group = None if groups is None else groups[number]
-            name = path.decode(errors="surrogatepass")
-            yield Score(name, **json.loads(row), group=group, signature=signature)
+            name, fields = path.decode(errors="surrogatepass"), json.loads(row)
+            if "features" in fields:
+                fields["features"] = np.frombuffer(b64decode(fields["features"]), np.float32)
+            yield Score(name, **fields, group=group, signature=signature)
 
 
 @contextmanager

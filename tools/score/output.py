@@ -15,7 +15,7 @@ from foveal.tools.score_files.writer import EXCEL_ROWS, TEXT_FORMATS, Columns, w
 
 @dataclass(frozen=True)
 class Output:
-    """The options --format, --out, --overwrite, --sort, --top and --groups."""
+    """The options --format, --out, --overwrite, --sort, --top, --groups and --features."""
 
     format: str
     file: Path | None
@@ -23,6 +23,11 @@ class Output:
     sort: bool
     top: int | None
     groups: bool | None
+    features: bool = False
+
+    def __post_init__(self) -> None:
+        if self.features and self.format != "parquet":
+            raise FovealError("Only Parquet holds --features. Give --out a .parquet file.")
 
     @property
     def is_ranked(self) -> bool:

@@ -12,7 +12,7 @@ from foveal.tools.scorer.scorer import Scorer
 
 
 def score_sources(
-    scorer: Scorer, sources: Iterable[InputFile], signatures: bool
+    scorer: Scorer, sources: Iterable[InputFile], signatures: bool, features: bool = False
 ) -> Iterator[tuple[InputFile, Score | None]]:
     """Yield each score that a source still lacks, and None after a container's last."""
     # The source, key and error of each sample inside the scorer. No key ends a container.
@@ -33,7 +33,7 @@ def score_sources(
         while waiting and waiting[0][0].is_container and waiting[0][1] is None:
             yield waiting.popleft()[0], None
 
-    for score in scorer.stream(photos(), signatures=signatures):
+    for score in scorer.stream(photos(), signatures=signatures, features=features):
         yield from ended()
         source, key, error = waiting.popleft()
         if source.is_container:

@@ -1,6 +1,7 @@
 """The result of scoring one photo."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 # The fields of `Score` that are whole numbers, and those that are text.
 SIZES = ("width", "height")
@@ -32,6 +33,7 @@ class Score:
         model_id: Letters that change with the model's weights, settings and code.
         image_column: The Parquet column that was scored, if `--image-column` named it.
         signature: The perceptual hash and the thumbnail that find copies, if they were asked for.
+        features: What the model's head read, as a 1D float32 array, if it was asked for.
     """
 
     path: str | None
@@ -51,6 +53,7 @@ class Score:
     fingerprint: str | None = None
     model_id: str | None = None
     image_column: str | None = None
+    features: Any = field(default=None, repr=False, compare=False)
 
     @property
     def group_number(self) -> str | None:

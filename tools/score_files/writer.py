@@ -25,7 +25,7 @@ SUFFIXES = {
     ".parquet": "parquet",
     ".xlsx": "xlsx",
 }
-PARQUET_GROUP_ROWS = 20_000
+PARQUET_GROUP_ROWS, ROWS_WITH_FEATURES = 20_000, 1000
 EXCEL_ROWS = 1_048_576
 INSIDE_EXCEL_ESCAPE = re.compile("(?<=_)(?=x[0-9A-Fa-f]{4}_)")
 NOT_XML = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
@@ -39,6 +39,7 @@ class Columns:
     builtin: str | None = None
     data_set: bool = False  # Rows have a `key`, and a bad sample has a row with its `error`.
     groups: bool = False
+    features: bool = False
 
     @cached_property
     def first(self) -> tuple[str, ...]:
@@ -50,9 +51,10 @@ class Columns:
         """Those that come after it."""
         builtin = (*heads_of(self.builtin), "model") if self.builtin else ()
         group = ("group",) if self.groups else ()
+        features = ("features",) if self.features else ()
         if self.data_set:
-            return (*builtin, *group, "error", *SIZES, *LETTERS, "image_column")
-        return (*builtin, *group, *SIZES, *LETTERS)
+            return (*builtin, *group, "error", *SIZES, *LETTERS, "image_column", *features)
+        return (*builtin, *group, *SIZES, *LETTERS, *features)
 
     @property
     def header(self) -> list[str]:
@@ -144,10 +146,13 @@ def _parquet(scores: Iterable[Score], columns: Columns, file: BinaryIO) -> None:
         return cell.encode(errors="backslashreplace") if isinstance(cell, str) else cell
 
     types = dict.fromkeys(TEXTS, pa.string()) | dict.fromkeys(SIZES, pa.int64())
+    types["features"] = pa.list_(pa.float32())
     schema = pa.schema({name: types.get(name, pa.float64()) for name in columns.header})
     rows = (list(map(encoded, _cells(score, columns))) for score in scores)
     with ParquetWriter(file, schema) as writer:
-        for group in in_batches(rows, PARQUET_GROUP_ROWS):
+        for group in in_batches(
+            rows, ROWS_WITH_FEATURES if columns.features else PARQUET_GROUP_ROWS
+        ):
             writer.write_table(pa.table(list(zip(*group, strict=True)), schema=schema))
 
 

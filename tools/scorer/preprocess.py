@@ -1,13 +1,14 @@
 """Makes the views of photos that are in no store: files, folder trees and images in memory."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 
 from foveal.pipeline.photos.decoder_pool import DecoderPool
@@ -37,8 +38,11 @@ class Preprocessed:
     photo: Photo | None = None
     signature: bytes | None = None
     fingerprint: str | None = None
+    size: tuple[int, int] | None = None  # The original's width and height.
     error: str | None = None
     views: dict[str, Array] = field(default_factory=dict)
+    features: NDArray[np.float32] | None = None  # If they were cached, there is no `photo`.
+    key: bytes = b""  # That of the features in the cache.
 
 
 class Preprocessor:
@@ -70,7 +74,8 @@ class Preprocessor:
 
     def batches(self, inputs: Iterable[Input]) -> Iterator[list[Preprocessed]]:
         """Yield batches that hold one result for each photo, in order, with its views as arrays."""
-        for batch in self.decode(inputs, self.batch_size, core_count()):
+        decoded = self.decode(inputs, self.batch_size, core_count())
+        for batch in in_batches(decoded, self.batch_size):
             if readable := [item for item in batch if item.photo]:
                 views = self.make_views(readable)
                 arrays = dict(zip(views, fetch(views.values()), strict=True))
@@ -79,16 +84,26 @@ class Preprocessor:
             yield batch
 
     def decode(
-        self, inputs: Iterable[Input], batch_size: int, cores: int, *, signatures: bool = False
-    ) -> Iterator[list[Preprocessed]]:
-        """Yield batches of photos that have no views yet, decoded ahead on `cores` cores."""
+        self,
+        inputs: Iterable[Input],
+        batch_size: int,
+        cores: int,
+        *,
+        signatures: bool = False,
+        through: Callable[..., list[Preprocessed]] | None = None,
+    ) -> Iterator[Preprocessed]:
+        """Yield photos that have no views yet, decoded ahead on `cores` cores.
+
+        `through` is given the function that decodes, and the inputs, and may skip some of them.
+        """
         decode = partial(self._decode, Decoding(self.ingest, self._side, signatures))
+        decode = partial(through, decode) if through else decode
         # Large batches mean a fast model, which an exchange for each photo would hold up.
         chunks = in_batches(map(_snapshot, expand(inputs)), max(1, batch_size // CHUNKS_PER_BATCH))
         decoded = map_ahead(
             decode, chunks, cores, max(2 * cores, min(batch_size, CHUNKS_PER_BATCH))
         )
-        return in_batches(chain.from_iterable(decoded), batch_size)
+        return chain.from_iterable(decoded)
 
     def make_views(self, items: Sequence[Preprocessed]) -> dict[str, torch.Tensor]:
         """The views of the readable photos among `items`, on the device."""
@@ -112,7 +127,7 @@ class Preprocessor:
             if isinstance(result, Rejected):
                 decoded.append(Preprocessed(path, error=str(result)))
             else:
-                decoded.append(Preprocessed(path, *result))
+                decoded.append(Preprocessed(path, *result, result.photo.original_size))
         return decoded
 
 

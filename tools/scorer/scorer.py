@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain, zip_longest
 from typing import Any, Self
 
@@ -14,23 +15,27 @@ from PIL import Image
 
 from foveal.pipeline.photos.decoding.fingerprint import as_letters
 from foveal.pipeline.stages.batch import batch_size_for
-from foveal.runtime.devices import backend_of, find_devices, has_fast_int8
+from foveal.runtime.devices import backend_of, find_devices
 from foveal.runtime.errors import check_choice
 from foveal.runtime.threads import core_count
 from foveal.runtime.transfers import fetch
 from foveal.shards.labels import Floats
 from foveal.tools.score_files.row import Score
 from foveal.tools.scorer import PRECISIONS
+from foveal.tools.scorer.backbone import INT8, Backbone
 from foveal.tools.scorer.parallel import GPU_THREADS, map_batches
 from foveal.tools.scorer.preprocess import Input, Preprocessed, Preprocessor
+from foveal.tools.scorer.recall import recall
 from foveal.train.builtin import COMBINED
 from foveal.train.checkpoints.builtin import load_heads
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.data.loader import inference_batch_size
-from foveal.train.models.inputs import model_input
+from foveal.train.models.base import Model
+from foveal.train.models.ridge.head import SavedHead
 from foveal.train.runs.lookup import load_run
 
 PIXELS_PER_CORE = 4 * 224**2  # In a CPU's batch. Larger ones only fall out of the cache.
+MOST_CACHED = 256  # Photos that join a batch only for its head.
 # An open file is refused as one photo. As an iterable, each of its lines would get an error.
 ONE_PHOTO = str, bytes, bytearray, memoryview, os.PathLike, Image.Image, io.IOBase
 
@@ -46,6 +51,8 @@ class Scorer:
         device: Where the views are made and the model runs.
         precision: As for `load`.
         cores: How many cores to use. By default all, within torch's own limit on a CPU.
+        cache: As for `load`.
+        backbone: One to share with other heads, in place of the checkpoint's own.
     """
 
     def __init__(
@@ -54,18 +61,23 @@ class Scorer:
         device: torch.device,
         precision: str = "auto",
         cores: int | None = None,
+        cache: bool = False,
+        backbone: Backbone | None = None,
     ) -> None:
         check_choice("precision", precision, PRECISIONS)
-        self._arguments = checkpoint, device, precision, cores
+        self._arguments = checkpoint, device, precision, cores, cache
         self.card, self.device, self.builtin = checkpoint.card, device, checkpoint.builtin
-        self.model, self._heads = checkpoint.model(device), load_heads(checkpoint).to(device)
+        self.backbone = backbone or Backbone(checkpoint, device, precision, cache)
+        # In float64, a head gives the same score among cached photos as in any other batch.
+        self._heads, self._head = load_heads(checkpoint).double(), None
+        if self.backbone.has_ridge_head:
+            self._head = SavedHead(checkpoint.weights, ()).double()
         self._preprocessor = Preprocessor(
             self.card.recipe, self.card.views, device, keep_photos=False
         )
         self.card.check_stages(self._preprocessor.recipe)
         self.model_id = model_id(checkpoint)
-        is_int8 = precision == "auto" and has_fast_int8(device) and self.model.quantize()
-        self._in_fp32 = is_int8 or precision == "fp32"  # Beside int8 layers, the rest is fp32.
+        self._is_int8 = self.backbone.precision.startswith(INT8)
         self._validation_scores = np.sort(checkpoint.validation_scores)
 
         side = self.card.settings.input_size
@@ -78,7 +90,11 @@ class Scorer:
         else:
             self._cores = cores or min(core_count(), torch.get_num_threads())
             # Rounding to int8 would magnify the slight effect of a batch's size on fp32 sums.
-            self._batch_size = 1 if is_int8 else max(1, PIXELS_PER_CORE // side**2)
+            self._batch_size = 1 if self._is_int8 else max(1, PIXELS_PER_CORE // side**2)
+
+    @property
+    def model(self) -> Model:
+        return self.backbone.load()
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return type(self), self._arguments  # int8 weights are packed for one kind of CPU.
@@ -89,6 +105,7 @@ class Scorer:
         run: str | os.PathLike[str] = COMBINED,
         device: str | torch.device = "auto",
         precision: str = "auto",
+        cache: bool = False,
     ) -> Self:
         """Load a trained run or a built-in model.
 
@@ -98,11 +115,16 @@ class Scorer:
             device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
             precision: "auto" is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.
                 "fp32" is the slower reference.
+            cache: Whether to keep features in the cache that `foveal score` uses, and reuse them.
         """
-        return cls(load_run(run), find_devices(str(device))[0], precision)
+        return cls(load_run(run), find_devices(str(device))[0], precision, cache=cache)
 
     def __call__(
-        self, photos: Input | Iterable[Input], keys: Iterable[str] | None = None
+        self,
+        photos: Input | Iterable[Input],
+        keys: Iterable[str] | None = None,
+        *,
+        features: bool = False,
     ) -> list[Score]:
         """Return one `Score` for each photo, in order. An unreadable photo's has an `error`.
 
@@ -110,8 +132,9 @@ class Scorer:
             photos: A file, a folder (meaning every photo below it), a file's bytes, a Pillow image,
                 a uint8 array (HxW, HxWx3 RGB or HxWx4 RGBA), or an iterable of any of these.
             keys: One for each photo, which its `Score` then has as `key`.
+            features: Whether each `Score` also gets the features that the head read.
         """
-        return list(self.stream(photos, keys))
+        return list(self.stream(photos, keys, features=features))
 
     def stream(
         self,
@@ -119,13 +142,20 @@ class Scorer:
         keys: Iterable[str] | None = None,
         *,
         signatures: bool = False,
+        features: bool = False,
     ) -> Iterator[Score]:
         """Like calling the scorer, but yield each `Score` and hold only a few photos in memory."""
         inputs: Any = [photos] if _is_one_photo(photos) else photos
-        batches = self._preprocessor.decode(
-            inputs, self._batch_size, self._cores, signatures=signatures
+        # Beside a network that needs int8, a signature is cheap, and saves a later decode.
+        signs = signatures or bool(self.backbone.cache and self._is_int8)
+        through = partial(recall, self.backbone, self._preprocessor.ingest, signatures)
+        items = self._preprocessor.decode(
+            inputs, self._batch_size, self._cores, signatures=signs, through=through
         )
-        scores = chain.from_iterable(map_batches(self._score, batches, self.device, self._cores))
+        work = partial(self._score, signatures, features)
+        scores = chain.from_iterable(
+            map_batches(work, self._batches(items), self.device, self._cores)
+        )
         if keys is None:
             yield from scores
             return
@@ -139,27 +169,53 @@ class Scorer:
                 )
             yield replace(score, key=key)
 
-    def _score(self, batch: list[Preprocessed]) -> list[Score]:
-        is_any_readable = any(item.photo for item in batch)
-        rows = self._predict(self._preprocessor.make_views(batch)) if is_any_readable else []
-        figures, scores = iter(rows), []
+    def _batches(self, items: Iterator[Preprocessed]) -> Iterator[list[Preprocessed]]:
+        """Cached photos do not count toward a batch, so a few new ones still fill every core."""
+        batch, fresh = [], 0
+        for item in items:
+            batch.append(item)
+            fresh += item.features is None
+            if item.photo:
+                self.backbone.load()  # Here, where it has every core.
+            if fresh == self._batch_size or len(batch) - fresh == MOST_CACHED:
+                yield batch
+                batch, fresh = [], 0
+        if batch:
+            yield batch
+
+    def _score(self, signatures: bool, features: bool, batch: list[Preprocessed]) -> list[Score]:
+        readable = [item for item in batch if not item.error]
+        figures, scores = iter(self._predict(readable, features) if readable else []), []
         for item in batch:
             fields: dict[str, Any] = {"error": item.error}
-            if item.photo:
-                width, height = item.photo.original_size or (None, None)
+            if not item.error:
+                width, height = item.size or (None, None)
                 fields = next(figures) | {"width": width, "height": height}
-                fields |= {"signature": item.signature, "fingerprint": item.fingerprint}
+                fields |= {"signature": item.signature if signatures else None}
+                fields |= {"fingerprint": item.fingerprint}
             scores.append(Score(item.path, model=self.builtin, model_id=self.model_id, **fields))
         return scores
 
-    def _predict(self, views: dict[str, torch.Tensor]) -> list[dict[str, Any]]:
-        """Run the model on a batch's views, and return each photo's fields of `Score`."""
-        images = {name: model_input(name, views.__getitem__, torch) for name in self.model.inputs}
-        features = self.model.encode_inputs(images, in_fp32=self._in_fp32)
-        outputs = self.model.predict(features), *(head(features) for head in self._heads.values())
-        probabilities, *heads = fetch(outputs)
-        columns = self._figures(probabilities.astype(float))
-        columns |= {name: scores.tolist() for name, scores in zip(self._heads, heads, strict=True)}
+    def _predict(self, items: list[Preprocessed], features: bool) -> list[dict[str, Any]]:
+        """Run the model on a batch, and return each photo's fields of `Score`."""
+        if fresh := [item for item in items if item.photo]:
+            encoded = self.backbone(self._preprocessor.make_views(fresh))
+            if self._head or features:
+                (joined,) = fetch([torch.cat([each.flatten(1) for each in chain(*encoded)], 1)])
+                for item, row in zip(fresh, joined.astype(np.float32, copy=False), strict=True):
+                    item.features = row
+                    if self.backbone.cache:
+                        self.backbone.cache.put(item.key, row.tobytes())
+        columns = {"features": [np.array(item.features) for item in items]} if features else {}
+        if self._head:
+            values = torch.from_numpy(np.array([item.features for item in items], np.float64))
+            probabilities = self._head.head(self._head.whiten(values)).softmax(1).float().numpy()
+            columns |= {
+                name: head([[values]]).float().tolist() for name, head in self._heads.items()
+            }
+        else:
+            (probabilities,) = fetch([self.model.predict(encoded)])
+        columns |= self._figures(probabilities.astype(float))
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _figures(self, probabilities: Floats) -> dict[str, list[Any]]:

@@ -46,7 +46,7 @@ def test_decoders_that_resize_give_the_same_view_and_signature():
 
     def made(keep_photos):
         preprocessor = Preprocessor(NEW_RECIPE, ["resized"], CPU, keep_photos=keep_photos)
-        (batch,) = preprocessor.decode(inputs, 2, 1, signatures=True)
+        batch = list(preprocessor.decode(inputs, 2, 1, signatures=True))
         assert (batch[0].photo.pixels.shape == (224, 224, 3)) != keep_photos
         return preprocessor.make_views(batch)["resized"].tolist(), [i.signature for i in batch]
 
