@@ -6,6 +6,7 @@ import shutil
 import sys
 from contextlib import ExitStack, redirect_stdout
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,19 +21,28 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.files import inside, lock_folder, write_if_changed
 from foveal.runtime.outputs import check_output_folder
 from foveal.runtime.run_files import BEST, FIT_REPORT, LAST, REPLACEMENT, SUMMARY
-from foveal.runtime.terminal import say
+from foveal.runtime.terminal import progress, say
 from foveal.runtime.text import command, pluralize
-from foveal.shards.labels import Floats, Labels
+from foveal.runtime.threads import in_batches
+from foveal.shards.labels import Floats, Labels, Rows
 from foveal.shards.manifest import SplitSource
+from foveal.shards.reader import Reader
 from foveal.shards.status import status_of
 from foveal.shards.store import MANIFEST_NAME, Store, open_shards
 from foveal.tools.fit.reference import reference_scores
 from foveal.tools.fit.verdict import NO_START, Report, judge
+from foveal.tools.scorer.backbone import Backbone
+from foveal.tools.scorer.scorer import Scorer
 from foveal.train.builtin import COMBINED, NAMES
 from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.recipe_check import with_decoding_of
-from foveal.train.data.feature_cache import CachedFeatureLoader, shared_folder
+from foveal.train.data.feature_cache import (
+    PHOTOS_PER_FILE,
+    CachedFeatureLoader,
+    FeatureCache,
+    shared_folder,
+)
 from foveal.train.data.loader import Loader
 from foveal.train.data.run_data import RunData
 from foveal.train.models import fits_head_in_one_step
@@ -113,6 +123,12 @@ def _fit(
         )
     prepare(device := find_devices(device_name)[0])
     model.to_device(device)
+    backbone = Backbone(baseline, device, cache=True, loaded=model)
+    # Only Foveal's own `resized` can stand in for its photo.
+    if baseline.card.views == ["resized"] and not baseline.card.own_stages:
+        model.features_precision = backbone.precision
+        scorer = Scorer(baseline, device, backbone=backbone)
+        _take_features(scorer, data.reader, rows, FeatureCache(shared_folder(model, store)))
     features = shared_folder(model, store)
     loader = CachedFeatureLoader(Loader(model, data.reader, device), rows, features)
     baseline_scores = baseline.card.task.scores(loader.predict(rows))
@@ -124,11 +140,25 @@ def _fit(
     train(store, settings, run, device=device_name, init=init, model=model)
     fitted, labels = Checkpoint.load(run), data.labels.take(rows)
     task, scores = fitted.card.task, np.array(fitted.validation_scores)
-    reference = reference_scores(fitted, model, device, source.root, labels, features)
+    scorer = Scorer(fitted, device, backbone=backbone)
+    reference = reference_scores(scorer, fitted.validation_scores, source.root, labels)
     for name in BEST, LAST:
         replace(Checkpoint.load(run / name), validation_scores=reference).save(run / name)
     figures = judge(labels, task, scores, baseline_scores, seen)
     return figures | {"percentile_reference": len(reference)}
+
+
+def _take_features(scorer: Scorer, reader: Reader, rows: Rows, features: FeatureCache) -> None:
+    """Give training the features that scoring uses, which the scorer's cache may already hold."""
+    rows = features.missing(reader.digests, rows)
+    scores = scorer.stream((reader.read("resized", row) for row in rows), features=True)
+    with progress("Computing features", len(rows)) as advance:
+        for group in in_batches(rows, PHOTOS_PER_FILE):
+            found = []
+            for score in islice(scores, len(group)):
+                found.append([score.features])
+                advance(1)
+            features.add([reader.digests[row] for row in group], np.array(found))
 
 
 def _check_folder(out: Path) -> None:

@@ -56,17 +56,27 @@ class Backbone:
         self.has_ridge_head = is_ridge and card.settings.model in MODELS
         self.cache = Cache.open() if cache and self.has_ridge_head and not card.own_stages else None
         # Only loading shows which precision works, so the cache remembers it.
-        self.precision = ((self.cache and self.cache.get(self.key)) or b"").decode()
+        self.precision = ((self.cache and self.cache.get(self._precision_key)) or b"").decode()
         if not self.precision:
             self.load()
 
     @cached_property
+    def _precision_key(self) -> bytes:
+        return hashlib.sha256(self.key + f"{self._asked} {self._merges}".encode()).digest()
+
+    @cached_property
     def key(self) -> bytes:
-        """A hash of all that decides the features of a decoded photo."""
+        """A hash of all that decides the features of a decoded photo, besides `precision`."""
         card, device = self.checkpoint.card, self.device
         stages = {name: each for name, each in card.recipe.items() if name != INGEST}
         gpu = backend_of(device).is_accelerator and describe(device)
-        path = self._asked, self._merges, gpu, torch.get_float32_matmul_precision()
+        # A host program may allow TF32 or bfloat16 in place of fp32.
+        kernels = (
+            torch.backends.cuda.matmul,
+            torch.backends.cudnn.conv,
+            torch.backends.mkldnn.matmul,
+        )
+        path = gpu, [each.fp32_precision for each in kernels]
         facts = card.architecture, card.settings.input_size, stages, path, _machine(), _software()
         content = hashlib.sha256(digest(facts).encode())
         for name, tensor in self.checkpoint.weights.items():
@@ -84,7 +94,7 @@ class Backbone:
                 if self._asked == "auto" and has_fast_int8(self.device) and model.quantize():
                     precision = MERGED if self._merges and model.merge_tokens() else INT8
                 if self.cache and is_pinned:
-                    self.cache.put(self.key, precision.encode())
+                    self.cache.put(self._precision_key, precision.encode())
                 if not is_pinned or self.precision not in ("", precision):
                     self.cache = None
                 self._model, self.precision = model, precision

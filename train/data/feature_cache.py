@@ -178,7 +178,9 @@ def features_name(model: Model, views: list[str], precision: str | None = None) 
     if code:  # An option may change their features and no weights.
         code += model.encoder_options
     key = digest([model.features_version, checksum, model.columns, views, *code])[:16]
-    precision = precision or precision_on(next(model.parameters()).device)
+    precision = (
+        precision or model.features_precision or precision_on(next(model.parameters()).device)
+    )
     return f"{type(model).__name__.lower()}-{key}-{precision}"
 
 

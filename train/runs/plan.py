@@ -120,7 +120,7 @@ class RunPlan:
             photos={split: len(rows[split]) for split in rows},
             mean_target=(totals / totals.sum()).tolist(),
             data_digest=digest([[data.digests(r), targets[r].round(9).tolist()] for r in used]),
-            environment=_environment(device),
+            environment=_environment(device, model),
             stage_versions=store.manifest.recipe.versions_for(views),
             own_code=_own_code_digests(settings),
             stage_code=store.manifest.recipe.code_for(views),
@@ -190,12 +190,13 @@ def _parents_schedules(settings: Settings, task: Task) -> dict[str, list[PhasePl
         }
 
 
-def _environment(device: torch.device) -> dict[str, str]:
+def _environment(device: torch.device, model: Model) -> dict[str, str]:
     """The hardware and the library versions, for the card."""
+    own = "bfloat16" if has_fast_bfloat16(device) else "float32"
     return {
         "device": describe(device),
         **({"processes": str(distributed.world_size())} if distributed.is_distributed() else {}),
-        "precision": "bfloat16" if has_fast_bfloat16(device) else "float32",
+        "precision": model.features_precision or own,
         "python": platform.python_version(),
         **{library: version(library) for library in LIBRARIES},
     }

@@ -14,6 +14,7 @@ from foveal.pipeline.photos.expand import expand
 from foveal.runtime.cluster.compute import Compute
 from foveal.runtime.files import lock_folder
 from foveal.runtime.weights import WeightsUnavailable
+from foveal.tools import Scorer
 from foveal.tools.cli import main
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.cli import main as train_main
@@ -143,12 +144,13 @@ def test_two_fits_cannot_share_a_folder(photos):
 
 
 @pytest.mark.slow
-def test_a_fit_survives_interruptions_and_more_ratings_cost_only_their_photos(photos, monkeypatch):
-    encoded, features, run = [], Model.features, photos / "run"
+@pytest.mark.usefixtures("cache_folder")
+def test_a_fit_survives_interruptions_and_encodes_no_photo_twice(photos, monkeypatch):
+    encoded, encode, run = [], Model.encode_inputs, photos / "run"
 
-    def counting(self, column, images):
-        encoded.append(len(images))
-        return features(self, column, images)
+    def counting(self, images, **options):
+        encoded.append(len(images["resized"]))
+        return encode(self, images, **options)
 
     def interrupted_fit(*options):
         def stop(*_):
@@ -158,10 +160,11 @@ def test_a_fit_survives_interruptions_and_more_ratings_cost_only_their_photos(ph
             patch.setattr("foveal.tools.fit.command.accept_replacement", stop)
             return fit(photos, *options, ok=False)
 
-    monkeypatch.setattr(Model, "features", counting)
+    monkeypatch.setattr(Model, "encode_inputs", counting)
     monkeypatch.setattr("foveal.tools.fit.reference.MIN_REFERENCE", 16)
     (photos / "broken.jpg").write_text("no photo")
     rate(photos, "24" * 6)
+    Scorer.load(device="cpu", cache=True)([photos / "0.png", photos / "15.png"])
     interrupted_fit("--init=quality")
     assert sum(encoded) == 16
     picture(0).save(run / "plot.png")
@@ -179,7 +182,8 @@ def test_a_fit_survives_interruptions_and_more_ratings_cost_only_their_photos(ph
     assert "Warning" not in interrupted_fit().stderr  # The scale widens.
     assert Checkpoint.load(run).digest() == first.digest()
     report = json.loads(fit(photos, "--json").stdout)
-    assert sum(encoded) == 18
+    Scorer.load(run, "cpu", cache=True)(photos)
+    assert sum(encoded) == 16
     assert report == json.loads((run / "foveal-fit.json").read_text())
     assert report["labels"] == ["ratings.csv"]
     assert (report["init"], report["model"]["n"]) == ("quality", 14)
