@@ -38,6 +38,7 @@ def select_best(scores: Path, rule: Rule, out: Path, form: str | None, allow_cha
             choice = Choice(db, scores, rule)
             sources = _Sources(choice, scores, form, allow_changed)
             sources.check()
+            has_tars = any(map(is_tar, choice.containers()))
             with _filling(out) as folder, progress("Selecting", choice.count) as advance:
                 sources.write(folder, advance)
     except sqlite3.Error as error:
@@ -46,7 +47,8 @@ def select_best(scores: Path, rule: Rule, out: Path, form: str | None, allow_cha
             "Set TMPDIR to a folder with more space."
         ) from None
     if choice.unscored:
-        say(f"Left out {pluralize(choice.unscored, 'row')} with no score.")
+        note = " A chosen sample keeps all the files that have its key." if has_tars else ""
+        say(f"Did not rank {pluralize(choice.unscored, 'row')} with no score.{note}")
     show(f"Wrote {choice.count:,} of {choice.scored:,} to {out}, down to {choice.lowest:g}.")
 
 

@@ -183,6 +183,13 @@ def test_an_image_gets_its_own_members_or_the_command_stops(names, key, kept):
     assert {name: content[0] for name, content in members()} == (kept or {})
 
 
+def test_an_unscored_image_that_goes_with_its_sample_is_not_said_to_be_left_out():
+    write_tar(Path("a.tar"), parts := [("lake.jpg", jpeg(0)), ("lake.winter.jpg", jpeg(1))])
+    write_scores([("a.tar", "lake", 1), ("a.tar", "lake.winter.jpg", "")])
+    assert "rank 1 row with no score. A chosen sample keeps all" in select("--top", "1")
+    assert members() == parts
+
+
 @pytest.mark.parametrize("name", ["a.tar", "a.parquet"])
 def test_a_sample_whose_image_has_changed_is_refused(name):
     write_tar(Path("a.tar"), [("0.jpg", jpeg(0))])
