@@ -12,7 +12,7 @@ from foveal.pipeline.building.job import Job
 from foveal.pipeline.photos.decoder_pool import DecoderPool
 from foveal.pipeline.stages.base import Stage
 from foveal.runtime.cluster.compute import Compute
-from foveal.runtime.cluster.resources import Task, WorkerResources
+from foveal.runtime.cluster.resources import CPU_WORKER, Task, WorkerResources
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import LOCK_NAME, PARTIAL_SUFFIX
 from foveal.runtime.storage import on_disk, storage
@@ -20,7 +20,8 @@ from foveal.runtime.terminal import progress, warn
 from foveal.shards.files import LocalFiles
 from foveal.shards.shard import PendingTar, Shard
 
-SMALL_BUILD = 64  # Photos. So few do not repay the seconds that a cluster takes to start.
+# In photos. Threads are as quick as a cluster and start sooner, but Ctrl-C waits for their shards.
+SMALL_BUILD, SMALL_SHARD = 1024, 64
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,15 @@ class LeasedShard(Shard):
 def run_jobs(jobs: list[Job], compute: Compute, begin: Callable[[str], None]) -> None:
     """Run every job. `begin` is told where they run, once every check has passed."""
     stages = jobs[0].stages.among(name for job in jobs for name in job.unfinished)
-    photos = sum(len(job.shard.plan.ids) for job in jobs)
+    counts = [len(job.shard.plan.ids) for job in jobs]
+    is_small = sum(counts) <= SMALL_BUILD and max(counts) <= SMALL_SHARD
     with ExitStack() as stack:
-        if photos <= SMALL_BUILD and _is_local_cpu(compute):
-            from foveal.pipeline.building.worker import build_here  # Here, as it imports torch.
+        if is_small and _is_local_cpu(compute, stages):
+            from foveal.pipeline.building.worker import build_here  # Here, as it imports OpenCV.
 
-            _check_stages(stages, WorkerResources("cpu", 1))
+            _check_stages(stages, CPU_WORKER)
             begin("cpu")
-            finished = stack.enter_context(closing(build_here(jobs)))
+            finished = stack.enter_context(closing(build_here(jobs, stages)))
         else:
             lease = (
                 on_disk(jobs[0].shard.folder).absolute() / f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}"
@@ -62,17 +64,21 @@ def run_jobs(jobs: list[Job], compute: Compute, begin: Callable[[str], None]) ->
             begin(workers.where)
             results = workers.run(jobs, task_for, _describe, before_retry=_with_own_decoders)
             finished = (job for job, _ in results)
-        with progress("Building", photos) as advance:
+        with progress("Building", sum(counts)) as advance:
             for job in finished:
                 advance(len(job.shard.plan.ids))
 
 
-def _is_local_cpu(compute: Compute) -> bool:
+def _is_local_cpu(compute: Compute, stages: dict[str, Stage]) -> bool:
     """Whether the work is for this machine's CPU, and the user has asked for no workers."""
     if compute.scheduler or compute.workers_per_gpu:
         return False
     if compute.device != "auto" or shutil.which("nvidia-smi"):
         return compute.device == "cpu"  # Without importing torch, which a GPU's workers do.
+    from foveal.pipeline.building.worker import needs_torch
+
+    if not needs_torch(stages):
+        return True
     from foveal.runtime.devices import usable_gpus
 
     return not usable_gpus()
@@ -99,13 +105,13 @@ def _with_own_decoders(job: Job) -> Job:
 
 
 def _check_stages(stages: dict[str, Stage], resources: WorkerResources) -> None:
-    from foveal.pipeline.building.worker import check_ready  # Here, as it imports torch.
+    from foveal.pipeline.building.worker import check_ready  # Here, as it imports OpenCV.
 
     check_ready(stages, resources)
 
 
 def _build_shard(job: Job, resources: WorkerResources) -> None:
-    from foveal.pipeline.building.worker import build_shard  # Here, as it imports torch.
+    from foveal.pipeline.building.worker import build_shard  # Here, as it imports OpenCV.
 
     _check_stages(job.stages.among(job.unfinished), resources)  # Each machine may lack weights.
     build_shard(job, resources)

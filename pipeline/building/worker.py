@@ -1,38 +1,45 @@
 """Builds one shard: decodes each photo once, runs the unfinished stages and writes their tars.
 
 Threads decode ahead of the device and write behind it. A job can run twice, or be killed at any
-point, without harm.
+point, without harm. Importing torch takes seconds, so a CPU makes `resized` alone without it.
 """
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import chain
+from itertools import chain, product
+from threading import Semaphore
+from typing import TYPE_CHECKING
 
 import cv2
-import torch
 from threadpoolctl import threadpool_limits
 
-from foveal.pipeline.building.encoding import encode_views
 from foveal.pipeline.building.job import Job, lost_photo
 from foveal.pipeline.building.sharding import OriginalFiles
 from foveal.pipeline.photos.decoder_pool import DecoderPool
 from foveal.pipeline.photos.decoding import Reason, Rejected
-from foveal.pipeline.photos.photo import Photo
+from foveal.pipeline.photos.photo import Photo, to_square
 from foveal.pipeline.stages.base import Stage, run_stages
-from foveal.pipeline.stages.batch import Batch, batch_size_for, gpu_lock, prefers_canvas
-from foveal.runtime.cluster.resources import WorkerResources, plan_workers
+from foveal.pipeline.stages.resize import Resize
+from foveal.runtime.cluster.resources import CPU_COUNT, CPU_WORKER, MAX_WORKERS, WorkerResources
+from foveal.runtime.process import tune_malloc
 from foveal.runtime.storage import Location, Url, storage
 from foveal.runtime.threads import in_batches, map_ahead
-from foveal.shards.codec import Array, Member, decode
+from foveal.shards.codec import Array, Member, decode, encode
 from foveal.shards.copies.signatures import signature
 from foveal.shards.labels import Skip
 from foveal.shards.recipe import INGEST, PHOTO
 from foveal.shards.shard import PendingTar
 
+if TYPE_CHECKING:
+    import torch
+
+RESIZE_BATCH_SIZE = 4
+
 _decoders = DecoderPool()  # Its processes start on first use, and serve every small build.
+_decoder_slots = Semaphore(CPU_COUNT)
 
 
 @dataclass
@@ -46,34 +53,38 @@ class Sample:
     members: dict[str, Member] = field(default_factory=dict)
 
 
+def needs_torch(stages: Mapping[str, Stage], device: str = "cpu") -> bool:
+    return device != "cpu" or any(type(stage) is not Resize for stage in stages.values())
+
+
 def check_ready(stages: dict[str, Stage], resources: WorkerResources) -> None:
     """Fetch or check whatever the stages need on this worker's device."""
     for stage in stages.values():
-        stage.check_ready(use_canvas=prefers_canvas(torch.device(resources.device)))
+        stage.check_ready(use_canvas=resources.device != "cpu")
 
 
-def build_here(jobs: list[Job]) -> Generator[Job]:
+def build_here(jobs: list[Job], stages: dict[str, Stage]) -> Generator[Job]:
     """Build shards on threads that each stand for a CPU worker, and yield each job as it ends."""
-    planned = plan_workers("cpu")
-    resources = WorkerResources("cpu", planned[0].threads)  # Other threads could round differently.
 
     def build(job: Job) -> Job:
-        build_shard(replace(job, decoders=_decoders), resources)
+        build_shard(replace(job, decoders=_decoders), CPU_WORKER)
         return job
 
-    torch_threads, cv2_threads = torch.get_num_threads(), cv2.getNumThreads()
-    try:
-        with threadpool_limits(1, "blas"):
-            yield from map_ahead(build, jobs, threads=len(planned), ahead=len(jobs))
-    finally:  # This process may go on to train.
-        torch.set_num_threads(torch_threads)
-        cv2.setNumThreads(cv2_threads)
+    with ExitStack() as stack:  # It puts the settings back, as this process may go on to train.
+        if needs_torch(stages):
+            import torch
+
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+        stack.callback(cv2.setNumThreads, cv2.getNumThreads())
+        stack.enter_context(threadpool_limits(1, "blas"))
+        yield from map_ahead(build, jobs, threads=MAX_WORKERS, ahead=len(jobs))
 
 
 def build_shard(job: Job, resources: WorkerResources) -> None:
     """Write the job's tars that are still not fresh."""
     _use_one_blas_thread()
-    resources.claim()
+    cv2.setNumThreads(1)
+    tune_malloc()
     unfinished = job.shard.unfinished(job.unfinished)
     has_views = any(map(job.shard.receipt, job.stages.among(unfinished)))
     if job.retry or (INGEST in unfinished and has_views):
@@ -94,8 +105,13 @@ def _write_tars(job: Job, names: list[str], resources: WorkerResources) -> None:
     """Run the named stages over the shard in one pass, and write a tar for each."""
     stages = job.stages.among(names)
     tallies: dict[str, Counter[str]] = {name: Counter() for name in stages}
-    device = torch.device(resources.device)
-    batch_size = batch_size_for(device, job.stages.ingest.working_size)
+    compute, batch_size = partial(_resize, stages), RESIZE_BATCH_SIZE
+    if needs_torch(stages, resources.device):
+        from foveal.pipeline.stages.batch import batch_size_for
+
+        device = resources.claim()
+        compute = partial(_compute, stages, tallies, device)
+        batch_size = batch_size_for(device, job.stages.ingest.working_size)
     with ExitStack() as stack:
         # Ingest is entered last to be finished first: its receipt is what makes the others fresh.
         outputs = {name: stack.enter_context(job.shard.write(name)) for name in reversed(names)}
@@ -103,7 +119,6 @@ def _write_tars(job: Job, names: list[str], resources: WorkerResources) -> None:
             samples = _ingest(job, job.originals, outputs[INGEST], resources.threads, batch_size)
         else:
             samples = _load(job, stages, resources.threads, batch_size)
-        compute = partial(_compute, stages, tallies, device)
         computed = map_ahead(compute, in_batches(samples, batch_size), threads=1, ahead=1)
         for sample in chain.from_iterable(computed):
             for output in outputs.values():
@@ -132,6 +147,8 @@ def _ingest(
         sample = Sample(photo_id, photo.digest, photo, members={PHOTO: member})
         return sample, signature(photo.pixels), skip
 
+    if job.decoders is _decoders:
+        threads = CPU_COUNT  # So that the last shard keeps every core busy.
     threads = max(threads, storage(originals.root).read_threads)
     for sample, photo_signature, skip in map_ahead(ingest, job.shard.plan.ids, threads, ahead):
         if skip:
@@ -146,7 +163,8 @@ def _decode(job: Job, path: Location) -> tuple[Photo, Member]:
     if not job.decoders:
         return job.stages.ingest.for_storing(path)
     file = path.read_bytes() if isinstance(path, Url) else str(path)
-    [result] = job.decoders.map(job.stages.ingest.for_storing, [file])
+    with _decoder_slots:
+        [result] = job.decoders.map(job.stages.ingest.for_storing, [file])
     if isinstance(result, Rejected):
         raise result
     return result
@@ -186,13 +204,24 @@ def _load(job: Job, stages: dict[str, Stage], threads: int, ahead: int) -> Itera
     return map_ahead(load, range(len(index.ids)), threads, ahead)
 
 
+def _resize(stages: dict[str, Stage], samples: list[Sample]) -> list[Sample]:
+    """Do as `_compute` would on a CPU, for stages that need no torch."""
+    for stage, sample in product(stages.values(), samples):
+        assert sample.photo
+        sample.members[stage.writes[0]] = encode(to_square(sample.photo.image, stage.side))
+    return samples
+
+
 def _compute(
     stages: dict[str, Stage],
     tallies: dict[str, Counter[str]],
-    device: torch.device,
+    device: "torch.device",
     samples: list[Sample],
 ) -> list[Sample]:
     """Run the stages on a batch of samples, and add the encoded views to their members."""
+    from foveal.pipeline.building.encoding import encode_views
+    from foveal.pipeline.stages.batch import Batch, gpu_lock
+
     batch = Batch.of([sample.photo for sample in samples if sample.photo], device)
     with gpu_lock(device):
         for view in samples[0].views:

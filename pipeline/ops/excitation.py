@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from foveal.runtime.devices import has_fast_bfloat16
+from foveal.runtime.devices import CPU, has_fast_bfloat16
 from foveal.runtime.transfers import fetch, send
 from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD
 
@@ -46,9 +46,10 @@ class Convolution(nn.Module):
         # From the unfolded weights: the signal passes batch norm unchanged.
         self.register_buffer("excitatory", weight.clamp(min=0))
         self.stride, self.padding = stride, weight.shape[-1] // 2
+        self._packed: dict[tuple[int, bool], Tensor] = {}
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self._convolve(inputs, self.weight, self.bias)
+    def forward(self, inputs: Tensor, relu: bool = False) -> Tensor:
+        return self._convolve(inputs, self.weight, self.bias, relu=relu)
 
     def backpropagate(self, signal: Tensor, inputs: Tensor) -> Tensor:
         """Share each output's signal among the inputs that excited it."""
@@ -56,22 +57,40 @@ class Convolution(nn.Module):
         return inputs * self._convolve(share, self.excitatory, transposed=True)
 
     def _convolve(
-        self, inputs: Tensor, weight: Tensor, bias: Tensor | None = None, transposed: bool = False
+        self,
+        inputs: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        transposed: bool = False,
+        relu: bool = False,
     ) -> Tensor:
         stride, padding, dilation = [self.stride] * 2, [self.padding] * 2, [1, 1]
         output_padding = [self.stride - 1 if transposed else 0] * 2
         arguments = inputs, weight, bias, stride, padding, dilation, transposed, output_padding, 1
+        is_onednn = weight.dtype == torch.bfloat16 and weight.is_cpu and has_fast_bfloat16(CPU)
         if torch.compiler.is_exporting():
-            return torch.convolution(*arguments)
-        # The same, with cuDNN's flags as arguments. Left alone, a GPU would run fp32 in TF32, and
-        # torch's own flags are the host program's: once set, they cannot be put back as they were.
-        return torch._convolution(
-            *arguments,
-            benchmark=False,
-            deterministic=True,
-            cudnn_enabled=True,
-            allow_tf32=self.allow_tf32,
-        )
+            outputs = torch.convolution(*arguments)
+        elif is_onednn and not any(output_padding):
+            # This spares rearranging the weights in each call, and a pass for ReLU. In fp32 it
+            # would round differently, and change the views that a repair writes.
+            onednn, geometry = torch.ops.mkldnn, (padding, stride, dilation, 1)
+            if (key := (id(weight), transposed)) not in self._packed:
+                plain = weight.transpose(0, 1).flip(2, 3).contiguous() if transposed else weight
+                packed = onednn._reorder_convolution_weight(plain, *geometry, inputs.shape)
+                self._packed[key] = packed
+            fused = "relu" if relu else "none", [], ""
+            return onednn._convolution_pointwise(inputs, self._packed[key], bias, *geometry, *fused)
+        else:
+            # cuDNN's flags are arguments here. Left alone, a GPU would run fp32 in TF32, and
+            # torch's own flags are the host program's: once set, they cannot be put back.
+            outputs = torch._convolution(
+                *arguments,
+                benchmark=False,
+                deterministic=True,
+                cudnn_enabled=True,
+                allow_tf32=self.allow_tf32,
+            )
+        return outputs.relu_() if relu else outputs
 
 
 class Activations(NamedTuple):
@@ -98,13 +117,14 @@ class Bottleneck(nn.Module):
                 state, f"{name}.downsample.0", f"{name}.downsample.1", stride
             )
 
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Activations]:
+    def forward(self, inputs: Tensor, saves: bool = True) -> tuple[Tensor, Activations]:
         inputs = inputs.to(self.first.weight.dtype)
-        first = self.first(inputs).relu_()
-        second = self.second(first).relu_()
+        first = self.first(inputs, relu=True)
+        second = self.second(first, relu=True)
         branch = self.third(second)
         shortcut = self.projection(inputs) if self.projection else inputs
-        return (branch + shortcut).relu_(), Activations(inputs, first, second, branch, shortcut)
+        total = branch + shortcut if saves else branch.add_(shortcut)
+        return total.relu_(), Activations(inputs, first, second, branch, shortcut)
 
     def backpropagate(self, signal: Tensor, saved: Activations) -> Tensor:
         share = signal / (saved.branch + saved.shortcut).clamp(min=EPSILON)
@@ -163,9 +183,9 @@ class Excitation(nn.Module):
     def classify(self, images: Tensor) -> ForwardPass:
         """Run (N, S, S, 3) uint8 images forward through the network."""
         features = ((images.float() - self.mean) / self.std).permute(0, 3, 1, 2)
-        features = functional.max_pool2d(self.stem(features).relu_(), 3, stride=2, padding=1)
+        features = functional.max_pool2d(self.stem(features, relu=True), 3, stride=2, padding=1)
         for block in self.below:
-            features, _ = block(features)
+            features, _ = block(features, saves=False)
         activations = []
         for block in self.above:
             features, saved = block(features)

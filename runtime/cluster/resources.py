@@ -3,9 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from foveal.runtime.threads import core_count, memory_limit
+
+if TYPE_CHECKING:
+    import torch
 
 CPU_COUNT, MEMORY_LIMIT = core_count(), memory_limit()
 RAM_PER_CPU_WORKER = 2 * 10**9
@@ -23,19 +26,21 @@ class WorkerResources:
     threads: int
     workers_per_gpu: int = 1  # This one included. They share its memory equally.
 
-    def claim(self) -> None:
-        """Set this process up to use them."""
+    def claim(self) -> "torch.device":
+        """Set this process up to use them, and return the device."""
         import cv2
         import torch
 
         from foveal.runtime.devices import backend_of, prepare, share_gpu
 
-        prepare(torch.device(self.device))
+        prepare(device := torch.device(self.device))
         share_gpu(self.workers_per_gpu)
         torch.set_num_threads(1 if backend_of(self.device).is_accelerator else self.threads)
         cv2.setNumThreads(1)
+        return device
 
 
+CPU_WORKER = WorkerResources("cpu", max(1, CPU_COUNT // MAX_WORKERS))  # As `plan_workers` plans it.
 Work = Callable[[WorkerResources], Any]
 
 

@@ -29,6 +29,17 @@ IMAGES = ["resized", "padded", "center", "crop0", "crop1", "crop2", "enhanced"]
 MAPS = ["spectral", "finegrained"]
 
 
+def build_without_torch(source, out, *options):
+    words = ["build-shards", "--dataset=folder", f"--root={source.root}", f"--out={out}", *options]
+    script = f"""
+import sys
+from foveal.pipeline.cli import main
+main({words}, standalone_mode=False)
+assert not {{"torch", "distributed"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def stages_of(tars):
     return {name.split("/")[0] for name in tars}
 
@@ -78,23 +89,13 @@ class TestBuilds:
 
     def test_a_repeated_build_writes_nothing_and_imports_no_torch(self, source, store_copy):
         before = times(store_copy.folder)
-        words = [
-            "build-shards",
-            "--dataset",
-            "folder",
-            "--root",
-            str(source.root),
-            "--out",
-            str(store_copy.folder),
-        ]
-        script = f"""
-import sys
-from foveal.pipeline.cli import main
-main({words}, standalone_mode=False)
-assert not {{"torch", "distributed"}} & set(sys.modules)
-"""
-        subprocess.run([sys.executable, "-c", script], check=True)
+        build_without_torch(source, store_copy.folder)
         assert times(store_copy.folder) == before
+
+    def test_resized_alone_needs_no_torch_and_has_the_same_bytes(self, source, store, tmp_path):
+        build_without_torch(source, tmp_path, "--views=resized", "--device=cpu")
+        for stage in "ingest", "resize":
+            assert contents(tmp_path / stage) == contents(store.folder / stage)
 
     def test_a_build_in_parts_gives_the_same_bytes_as_one_in_one_go(self, source, store, tmp_path):
         part = build_shards(source, tmp_path, views=["enhanced"], compute=Compute("cpu"))
@@ -178,7 +179,7 @@ assert not {{"torch", "distributed"}} & set(sys.modules)
         self, source, store, tmp_path, monkeypatch
     ):
         monkeypatch.setattr("foveal.pipeline.stages.batch.prefers_canvas", lambda _: True)
-        monkeypatch.setattr("foveal.pipeline.building.worker.batch_size_for", lambda *_: 3)
+        monkeypatch.setattr("foveal.pipeline.stages.batch.batch_size_for", lambda *_: 3)
         views = ["padded", "crop2", "spectral"]
         build = plan_build(source, tmp_path, views, {}, None)
         build.store.save(build.labels)

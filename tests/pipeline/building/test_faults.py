@@ -44,13 +44,14 @@ def build(tmp_path_factory):
         f"--root={source.root}",
         f"--views={views}",
         "--device=cpu",
+        "--workers-per-gpu=1",  # So few photos would otherwise need no cluster.
     )
 
 
 @pytest.fixture(scope="module")
 def clean(build, tmp_path_factory):
     out = tmp_path_factory.mktemp("clean")
-    run(*build, "--out", out)
+    run(*build[:-1], "--out", out)
     return out
 
 
@@ -81,8 +82,8 @@ def test_a_build_killed_again_and_again_ends_as_a_clean_one(build, clean, tmp_pa
         lambda: is_writing(tmp_path),
         lambda: len(list(tmp_path.glob("*/*.receipt"))) > 9,
     ]
-    for moment in moments:
-        with started(*build, "--out", tmp_path) as process:
+    for moment, words in zip(moments, [build, build[:-1], build], strict=True):
+        with started(*words, "--out", tmp_path) as process:
             wait_until(moment, process)
             kill(process)
     run(*build, "--out", tmp_path)
