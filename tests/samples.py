@@ -48,7 +48,7 @@ def picture(number, size=None, scene=None):
 def rated_folder(root, count, size=None, splits=("train",)):
     """Photos with synthetic votes from 1 to 5: the dark ones get low votes."""
     root.mkdir(parents=True)
-    lines = ["photo,split,vote_1,vote_2,vote_3,vote_4,vote_5"]
+    lines = ["photo,split,count_1,count_2,count_3,count_4,count_5"]
     for number in range(count):
         # Each scene comes both light and dark, so that only darkness tells the votes.
         turn, place = divmod(number, len(splits))
