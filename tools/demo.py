@@ -19,7 +19,7 @@ from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 
 NOTICE_NAME = "about-this-demo.txt"
-SETTINGS = Settings(epochs=4, batch_size=8)
+SETTINGS = Settings("mobilenet")
 
 
 def run_demo(out: Path, compute: Compute) -> None:
