@@ -5,11 +5,11 @@ import shutil
 import tarfile
 from collections.abc import Callable
 from functools import partial
-from itertools import cycle, islice
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter, ImageOps
+from PIL import Image, ImageChops, ImageEnhance, ImageFilter, ImageOps
 from skimage import data
 
 from foveal.pipeline.photos.expand import expand
@@ -23,7 +23,6 @@ SCENES = ("astronaut", "coffee", "chelsea", "rocket", "stereo_motorcycle", "immu
 BENCH_JPEG_QUALITY = 95  # Gives about AVA's 130 KB a photo.
 CAMERA_SIZE = 4032, 3024
 CAMERA_GRAIN = 2.5  # In levels. It gives files of about 3 MB, as a camera's are.
-DISTINCT_CAMERA_PHOTOS = 12  # Each is slow to make, so the others are copies.
 PHOTOS_PER_TAR = 1000
 # The demo adds two scenes. Each is in one split only, so the model is tested on unseen scenes.
 DEMO_SPLITS = {
@@ -78,26 +77,29 @@ def write_demo_photos(folder: Path) -> None:
     write_csv(folder.parent / VOTES_NAME, rows)
 
 
-def write_bench_photos(folder: Path, count: int, root: Path | None, *, camera: bool) -> None:
-    """Write `count` photos: random crops of the scenes, or those in `root`, repeated."""
+def write_bench_photos(folder: Path, count: int, root: Path | None, *, camera: bool) -> int:
+    """Write `count` photos made from the scenes, or up to as many of `root`. Return how many.
+
+    None is repeated, since a copy would be scored from the cache.
+    """
     folder.mkdir(parents=True)
     if root:
         originals = list(islice(expand([root]), count)) if root.is_dir() else []
         if not originals:
             raise FovealError(f"There are no photos under {root}.")
-        made = 0
+        for number, original in enumerate(originals):
+            shutil.copyfile(original, folder / f"{number}{original.suffix}")
     else:
-        made = min(count, DISTINCT_CAMERA_PHOTOS) if camera else count
-        write = partial(_write_crop, folder, [_load_scene(name) for name in SCENES], camera)
-        originals = list(map_ahead(write, range(made), core_count(), 4 * core_count()))
-    for number, original in zip(range(made, count), cycle(originals)):
-        shutil.copyfile(original, folder / f"{number}{original.suffix}")
+        scenes = [_load_scene(name) for name in SCENES[:count]]
+        write = partial(_write_photo, folder, list(map(_as_camera, scenes)) if camera else scenes)
+        list(map_ahead(write, range(count), core_count(), 4 * core_count()))
 
     rows: list[list[object]] = [[*VOTES_HEADER]]
     for number, path in enumerate(sorted(folder.iterdir())):
         votes = [0, 5, 20, 5, 0, 0, 0, 0, 0, 0]
         rows.append([path.name, "train", *(votes if number % 2 else reversed(votes))])
     write_csv(folder / VOTES_NAME, rows)
+    return len(rows) - 1
 
 
 def write_bench_tars(folder: Path, photos: Path) -> None:
@@ -117,16 +119,20 @@ def _random_size(rng: np.random.Generator) -> tuple[int, int]:
     return size if rng.random() > 0.33 else size[::-1]
 
 
-def _write_crop(folder: Path, scenes: list[Image.Image], camera: bool, number: int) -> Path:
-    rng = np.random.default_rng(number)
-    scene, path = scenes[number % len(scenes)], folder / f"{number}.jpg"
-    framing = {"bleed": rng.uniform(0, 0.1), "centering": (rng.random(), rng.random())}
-    image = ImageOps.fit(scene, CAMERA_SIZE if camera else _random_size(rng), **framing)  # type: ignore[arg-type]
-    if camera:
-        grain = CAMERA_GRAIN * rng.standard_normal((image.height, image.width, 1), np.float32)
-        image = Image.fromarray((np.asarray(image) + grain).clip(0, 255).astype(np.uint8))
-    image.save(path, quality=BENCH_JPEG_QUALITY, subsampling="4:2:0" if camera else "4:4:4")
-    return path
+def _as_camera(scene: Image.Image) -> Image.Image:
+    pixels = np.asarray(ImageOps.fit(scene, CAMERA_SIZE))
+    grain = np.random.default_rng(0).standard_normal((*pixels.shape[:2], 1), np.float32)
+    return Image.fromarray((pixels + CAMERA_GRAIN * grain).clip(0, 255).astype(np.uint8))
+
+
+def _write_photo(folder: Path, scenes: list[Image.Image], number: int) -> None:
+    rng, scene = np.random.default_rng(number), scenes[number % len(scenes)]
+    if scene.size == CAMERA_SIZE:  # A new crop of this size is slow to make.
+        image, subsampling = ImageChops.offset(scene, number, number), "4:2:0"
+    else:
+        framing = {"bleed": rng.uniform(0, 0.1), "centering": (rng.random(), rng.random())}
+        image, subsampling = ImageOps.fit(scene, _random_size(rng), **framing), "4:4:4"  # type: ignore[arg-type]
+    image.save(folder / f"{number}.jpg", quality=BENCH_JPEG_QUALITY, subsampling=subsampling)
 
 
 def _load_scene(name: str) -> Image.Image:

@@ -37,7 +37,7 @@ from foveal.train.engine import losses
 from foveal.train.models import get_model
 from foveal.train.models.base import CROPS
 from foveal.train.models.multicolumn import SALIENCY, WHOLE
-from foveal.train.models.vgg_alexnet import Normalize
+from foveal.train.models.normalize import Normalize
 from foveal.train.settings import Settings
 
 INPUT_SIZE, TORCHRAY_BATCH = Settings.input_size, 64
@@ -256,8 +256,8 @@ JOBS: dict[str, Callable[[Setup], object]] = {
     "build-camera": build_resized,
     "train-ffven": partial(train, "ffven", 1),
     "train-triple": train_chain,
-    **dict.fromkeys(("score", "score-camera"), partial(score, "ffven")),
-    **{f"score-siglip{kind}": partial(score, "siglip") for kind in ("", "-tars", "-camera")},
+    "score": partial(score, "ffven"),
+    "score-siglip": partial(score, "siglip"),
 }
 
 if __name__ == "__main__":

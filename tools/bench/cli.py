@@ -15,12 +15,10 @@ from foveal.train.options import COUNT
     callback=comma_separated,
     help="The jobs to time, or all. A wrong name lists them.",
 )
+@click.option("--photos", type=COUNT, help="How many.  [default: by job, and more on a GPU]")
 @click.option(
-    "--photos",
-    type=COUNT,
-    help="How many.  [default: 20000 on a GPU, else 500; of camera photos, 2000 or 200]",
+    "--root", type=PATH, help="Use photos from this folder, each once, not synthetic ones."
 )
-@click.option("--root", type=PATH, help="Use the photos in this folder instead of synthetic ones.")
 @click.option("--batch-size", type=COUNT, default=16, help="For training.")
 @click.option("--baseline/--no-baseline", default=True, help="Also time the plain baseline.")
 @click.option("--steady/--whole", default=None, help="Leave out start-up.  [default: on a GPU]")

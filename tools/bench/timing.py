@@ -33,20 +33,25 @@ class Timing:
     peak_memory: int  # The resident memory of the process and its children, added up.
     bytes_written: int
     lines: list[tuple[float, str]]  # What it wrote to stderr, and when.
+    photos: int
 
-    def figures(self, photos: int, steady: bool) -> dict[str, Any]:
-        rate = self._steady_rate(photos) if steady else None
+    def figures(self, steady: bool, photos: int = 0) -> dict[str, Any]:
+        """Given more `photos` than it ran on, it adds the rest at its steady rate."""
+        rate = self._steady_rate()
+        more = max(0, photos - self.photos)
+        seconds = self.seconds + more / (rate or self.photos / self.seconds)
         return {
-            "seconds": self.seconds,
-            "start_up_seconds": self.seconds - photos / rate if rate else None,
-            "photos_per_second": rate or photos / self.seconds,
+            "photos_timed": self.photos,
+            "seconds": seconds,
+            "start_up_seconds": self.seconds - self.photos / rate if steady and rate else None,
+            "photos_per_second": rate if steady and rate else (self.photos + more) / seconds,
             "peak_memory": self.peak_memory,
             "bytes_written": self.bytes_written,
         }
 
-    def _steady_rate(self, photos: int) -> float | None:
+    def _steady_rate(self) -> float | None:
         """Photos per second, fitted to the progress lines. None if there are too few of them."""
-        points = []
+        points, photos = [], self.photos
         for when, line in self.lines:
             if match := PROGRESS_LINE.fullmatch(line):
                 done, total = (int(text.replace(",", "")) for text in match.groups(str(photos)))
@@ -58,9 +63,10 @@ class Timing:
         return float(np.polyfit(when, done, 1)[0])
 
 
-def time_command(argv: Sequence[str], out: Path) -> Timing:
-    """Run a command and measure it. `out` is the folder that it writes into."""
+def time_command(argv: Sequence[str], photos: int, out: Path, cache: Path) -> Timing:
+    """Run a command and measure it. It writes into `out`, and has `cache` for Foveal's cache."""
     environment = os.environ | {INTERVAL_VARIABLE: str(PROGRESS_SECONDS)}
+    environment |= {"FOVEAL_CACHE": str(cache), "FOVEAL_FEATURES_GB": ""}  # Its default size.
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "errors": "replace"}
     start, peak = time.perf_counter(), 0
 
@@ -78,4 +84,4 @@ def time_command(argv: Sequence[str], out: Path) -> Timing:
     if exit_code:
         raise FovealError(f"`{command(*argv)}` failed: {lines[-1][1] if lines else exit_code}")
     written = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    return Timing(seconds, peak, written, lines)
+    return Timing(seconds, peak, written, lines, photos)
