@@ -38,7 +38,7 @@ label_options = option_group(  # Each is a field of `DatasetSpec`.
         "--labels",
         multiple=True,
         type=PATH_OR_URL,
-        help="The table of labels. Repeat it for train, val and test files.  "
+        help="A table of scores, pairs or choices. Repeat it to give several.  "
         "[default: found in the photos' folder]",
     ),
     click.option(
@@ -58,6 +58,11 @@ label_options = option_group(  # Each is a field of `DatasetSpec`.
         help="The column that says who voted (or none), or each rater's column with commas.",
     ),
     click.option("--rater", help="Use only this rater's ratings."),
+    click.option(
+        "--pair-columns",
+        help="A table of pairs' columns, as WINNER,LOSER or A,B,WINNER or A,B,VOTES_A,VOTES_B.",
+    ),
+    click.option("--winner-codes", help="What a winner's codes mean, such as 1=a,0=b,2=tie."),
     click.option("--split-column", help="The column that holds train, val or test, or none."),
     click.option("--split-codes", help="What its codes mean, such as 0=train,1=val,2=test."),
     click.option(

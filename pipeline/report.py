@@ -31,6 +31,9 @@ def show_summary(status: Status) -> None:
         examples = summarize_names([" = ".join(group[:4]) for group in copies])
         groups = pluralize(len(copies), "group")
         show(f"  near copies: {sum(map(len, copies)):,} in {groups} ({examples})")
+    if status.pairs:
+        counts_text = ", ".join(f"{count:,} {name}" for name, count in status.pairs.items())
+        show(f"  pairs: {counts_text} as their photos are not stored in one split")
     for name, stage in status.stages.items():
         if stage.tally:
             show(f"  {name}: " + ", ".join(f"{n:,} {word}" for word, n in stage.tally.items()))

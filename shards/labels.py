@@ -3,12 +3,15 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from zlib_ng.zlib_ng import crc32
+
+from foveal.shards.pairs import Pairs
 
 Floats = NDArray[np.float64]
 Rows = NDArray[np.intp]
@@ -20,9 +23,10 @@ class Scale:
 
     `ratings` are the bins of a distribution, in rising order: the ratings that people could give
     (`votes`), even steps across a range (`score`), or 0 for bad and 1 for good (`binary`).
+    With only `pairs`, they are 0 for losing to a typical photo and 1 for beating it.
     """
 
-    kind: Literal["votes", "score", "binary", "none"]
+    kind: Literal["votes", "score", "binary", "pairs", "none"]
     ratings: tuple[float, ...]
 
     @classmethod
@@ -30,8 +34,9 @@ class Scale:
         return cls(fields["kind"], tuple(map(float, fields["ratings"])))
 
     def __str__(self) -> str:
-        if self.kind in ("binary", "none"):
-            return "good/bad labels" if self.kind == "binary" else "no labels"
+        names = {"binary": "good/bad labels", "pairs": "pairs of photos", "none": "no labels"}
+        if self.kind in names:
+            return names[self.kind]
         noun = "votes" if self.kind == "votes" else "scores"
         return f"{noun} from {self.ratings[0]:g} to {self.ratings[-1]:g}"
 
@@ -46,6 +51,7 @@ class Scale:
 
 
 AVA_SCALE = Scale("votes", tuple(map(float, range(1, 11))))
+PAIRS_SCALE = Scale("pairs", (0.0, 1.0))
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,8 @@ class Labels:
     """One row per photo.
 
     A row of `votes` is all zero where the source has no histogram, and a score is NaN where it has
-    no label at all. Near copies and bursts share a group, which is the id of one of them. A photo's
-    group is None until it is stored.
+    none. Near copies and bursts share a group, which is the id of one of them. A photo's group is
+    None until it is stored.
     """
 
     ids: list[str]
@@ -62,6 +68,7 @@ class Labels:
     scores: Floats
     votes: Floats
     groups: Sequence[str | None] = ()
+    pairs: Pairs = field(default_factory=Pairs)
 
     def __post_init__(self) -> None:
         if not self.groups:
@@ -72,8 +79,27 @@ class Labels:
 
     @property
     def split_keys(self) -> list[str]:
-        """What to hash when drawing splits, so that copies land in the same one."""
+        """A key that a photo shares with its copies."""
         return [group or photo for group, photo in zip(self.groups, self.ids, strict=True)]
+
+    @cached_property
+    def draw_keys(self) -> list[str]:
+        """What to draw splits and resamples by, so that copies and linked pairs stay together."""
+        return self.pairs.linked(self.split_keys) if self.pairs else self.split_keys
+
+    @cached_property
+    def draw_units(self) -> Rows:
+        """`draw_keys` as numbers."""
+        return np.unique(self.draw_keys, return_inverse=True)[1]
+
+    @property
+    def has_score(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.scores)
+
+    @property
+    def has_label(self) -> NDArray[np.bool_]:
+        """Whether each photo has a score, or is in a pair."""
+        return self.has_score | (np.bincount(self.pairs.rows.ravel(), minlength=len(self)) > 0)
 
     def copies(self) -> list[list[str]]:
         """The ids in each group of more than one photo."""
@@ -89,7 +115,7 @@ class Labels:
         return self.votes.sum(axis=1) > 0
 
     def row(self, row: int) -> dict[str, Any]:
-        """One photo's labels. `votes` is None without a histogram, and `score` without a label."""
+        """One photo's labels. `votes` is None without a histogram, and `score` without one."""
         return {
             "id": self.ids[row],
             "split": self.splits[row],
@@ -98,13 +124,14 @@ class Labels:
         }
 
     def take(self, rows: Sequence[int] | Rows) -> "Labels":
-        """A table of these rows, in this order."""
+        """A table of these rows, in this order, with the pairs that lie among them."""
         return Labels(
             [self.ids[row] for row in rows],
             [self.splits[row] for row in rows],
             self.scores[rows],
             self.votes[rows],
             [self.groups[row] for row in rows],
+            self.pairs.among(rows, len(self)) if self.pairs else self.pairs,
         )
 
     def to_json(self) -> bytes:
@@ -117,6 +144,8 @@ class Labels:
             "scores": np.where(np.isnan(self.scores), np.array(None), self.scores).tolist(),
             "votes": (counts if np.array_equal(counts, self.votes) else self.votes).T.tolist(),
         }
+        if self.pairs:
+            columns |= {"pairs": self.pairs.rows.tolist(), "pair_votes": self.pairs.votes.tolist()}
         rest = json.dumps(columns, separators=(",", ":")).encode().removeprefix(b"{")
         return b'{"checksum":%d,%s' % (crc32(rest), rest)
 
@@ -128,8 +157,9 @@ class Labels:
         ids = columns["ids"]
         scores = np.array(columns["scores"], dtype=float).reshape(len(ids))
         votes = np.array(columns["votes"], dtype=float).reshape(len(columns["votes"]), len(ids))
+        pairs = Pairs.summed(columns.get("pairs", []), columns.get("pair_votes", []))
         # Version 1 drew its splits by id, and its photos keep them.
-        return cls(ids, columns["splits"], scores, votes.T, columns.get("groups", ids))
+        return cls(ids, columns["splits"], scores, votes.T, columns.get("groups", ids), pairs)
 
 
 @dataclass(frozen=True)

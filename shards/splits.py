@@ -31,16 +31,18 @@ def hash_splits(ids: Iterable[str], proportions: Proportions, seed: int = 0) -> 
 def with_groups(labels: Labels, groups: Sequence[str | None], proportions: Proportions) -> Labels:
     """Record each photo's group, and redraw splits by group so that copies share one.
 
-    A proportion of 0 marks a split that the data set fixes. Its photos never move.
+    So do photos that pairs link. A proportion of 0 marks a split that the data set fixes, and its
+    photos never move.
     """
     drawn = {split for split, odds in zip(SPLITS, proportions, strict=True) if odds}
     splits, drawn_by = list(labels.splits), labels.split_keys
+    labels = replace(labels, groups=groups)
     keys = {
-        row: group
-        for row, group in enumerate(groups)
-        if group and group != drawn_by[row] and splits[row] in drawn
+        row: key
+        for row, key in enumerate(labels.draw_keys)
+        if splits[row] in drawn and (labels.pairs or (groups[row] and key != drawn_by[row]))
     }
     redrawn = hash_splits(keys.values(), proportions) if keys else []
     for row, split in zip(keys, redrawn, strict=True):
         splits[row] = split
-    return replace(labels, splits=splits, groups=groups)
+    return replace(labels, splits=splits)

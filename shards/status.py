@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import compress
 
+import numpy as np
+
 from foveal.shards.labels import Skip
 from foveal.shards.recipe import Parameters
 from foveal.shards.shard import State
@@ -38,6 +40,7 @@ class Status:
     skipped: list[Skip]
     kept: list[Skip]  # Stored photos whose originals could not be read.
     copies: list[list[str]]  # The ids in each group of near copies.
+    pairs: dict[str, int]  # How many lie in each split, and how many are left out. Empty if none.
 
 
 def status_of(store: Store) -> Status:
@@ -47,6 +50,9 @@ def status_of(store: Store) -> Status:
     receipts = [receipt for _, receipt in planned if receipt]
     stored = {photo for shard in store.shards if shard.ingested() for photo in shard.stored_ids()}
     splits = Counter(compress(labels.splits, (photo in stored for photo in labels.ids)))
+    places = np.where([photo in stored for photo in labels.ids], labels.splits, "")
+    pairs = {split: int((places[labels.pairs.rows] == split).all(axis=1).sum()) for split in SPLITS}
+    pairs["left out"] = len(labels.pairs) - sum(pairs.values())
     return Status(
         dataset=manifest.dataset,
         scale=str(manifest.scale),
@@ -60,6 +66,7 @@ def status_of(store: Store) -> Status:
         skipped=manifest.skipped + [skip for receipt in receipts for skip in receipt.skipped],
         kept=[skip for receipt in receipts for skip in receipt.kept],
         copies=labels.copies(),
+        pairs=pairs if labels.pairs else {},
     )
 
 

@@ -26,9 +26,10 @@ TITLES = {
     "rmse": "RMSE",
     "emd": "EMD (r=2)",
     "emd_r1": "EMD (r=1)",
+    "pair_accuracy": "Pair accuracy",
 }
 ACCURACIES, CORRELATIONS = ("accuracy", "balanced_accuracy"), ("lcc", "srcc")
-HIGHER_IS_BETTER = ACCURACIES + CORRELATIONS
+HIGHER_IS_BETTER = (*ACCURACIES, *CORRELATIONS, "pair_accuracy")
 COLLAPSED_SPREAD = 0.002  # As a share of the range that predictions can take.
 MIN_PHOTOS_FOR_COLLAPSE = 3
 
@@ -60,8 +61,8 @@ def correlations(first: Ranked, second: Ranked, weights: Floats) -> Figures:
     a, b = first.ranks(weights), second.ranks(weights)
     ab, aa, bb = (np.einsum("nr,nr,nr->r", weights, *pair) for pair in ((a, b), (a, a), (b, b)))
     x, y = first.centred, second.centred
-    mx, my, xy, xx, yy = np.stack([x, y, x * y, x * x, y * y]) @ weights / weights.sum(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
+        mx, my, xy, xx, yy = np.stack([x, y, x * y, x * x, y * y]) @ weights / weights.sum(axis=0)
         linear = (xy - mx * my) / np.sqrt((xx - mx**2) * (yy - my**2))
         values = np.where(aa * bb > 0, [linear, ab / np.sqrt(aa * bb)], np.nan)
     return dict(zip(CORRELATIONS, values.clip(-1, 1), strict=True))
@@ -72,6 +73,18 @@ def auc(is_good: Floats, scores: Ranked, weights: Floats) -> Figures:
     pairs = (is_good @ weights) * ((1 - is_good) @ weights)
     with np.errstate(invalid="ignore"):
         return {"auc": (pairs + is_good @ (weights * scores.ranks(weights))) / (2 * pairs)}
+
+
+def pair_accuracy(labels: Labels, scores: Floats, weights: Floats) -> Figures:
+    """The share of pairs with a winner in which it scores higher. Equal scores count half.
+
+    A pair is drawn with its photos: once if they are drawn together, else for each meeting of them.
+    """
+    winners, losers = labels.pairs.decided.T
+    right = (np.sign(scores[winners] - scores[losers]) + 1) / 2
+    together = (labels.draw_units[winners] == labels.draw_units[losers])[:, None]
+    times = weights[winners] * np.where(together, 1, weights[losers])
+    return {"pair_accuracy": _known_mean(right, times)}
 
 
 def emd(first: Floats, second: Floats, r: int) -> Floats:
@@ -94,9 +107,9 @@ class PhotoResults:
     """
 
     names: tuple[str, ...]
+    labels: Labels
     is_high: Mask
     predicted_high: Mask
-    actual: Floats
     predicted: Floats
     probabilities: Floats  # (N, outputs), with no columns if only scores were predicted.
     emd_r2: Floats
@@ -106,7 +119,7 @@ class PhotoResults:
     def of(
         cls, task: Task | None, labels: Labels, probabilities: Floats, scores: Floats | None = None
     ) -> Self:
-        """With no `task`, the `scores` are on another scale, and only correlations apply."""
+        """With no `task`, the `scores` are on another scale, and only their order counts."""
         if scores is None:
             assert task
             scores = task.scores(probabilities)
@@ -121,11 +134,16 @@ class PhotoResults:
             r2, r1 = (
                 np.where(labels.has_votes, emd(probabilities, targets, r), np.nan) for r in (2, 1)
             )
-        return cls(names, is_high, predicted_high, labels.scores, scores, probabilities, r2, r1)
+        return cls(names, labels, is_high, predicted_high, scores, probabilities, r2, r1)
+
+    @property
+    def actual(self) -> Floats:
+        return self.labels.scores
 
     def take(self, rows: Rows) -> Self:
-        arrays = (field.name for field in fields(self) if field.name != "names")
-        return replace(self, **{name: getattr(self, name)[rows] for name in arrays})
+        arrays = (field.name for field in fields(self) if field.name not in ("names", "labels"))
+        taken = {name: getattr(self, name)[rows] for name in arrays}
+        return replace(self, labels=self.labels.take(rows), **taken)
 
     def with_correlations(self) -> Self:
         """Rank a classifier too, by its probability of high."""
@@ -140,24 +158,30 @@ class PhotoResults:
         values = {
             "accuracy": right,
             "balanced_accuracy": (high + low) / 2,
-            **correlations(*self._ranked, weights),
             "mae": mae,
             "rmse": np.sqrt(mse),
             "emd": r2,
             "emd_r1": r1,
         }
-        return {n: values[n] if n in self.names else np.full_like(right, np.nan) for n in TITLES}
+        if (scored := self.labels.has_score).any():
+            values |= correlations(*self._ranked, weights if scored.all() else weights[scored])
+        values = {name: value for name, value in values.items() if name in self.names}
+        if self.labels.pairs:
+            values |= pair_accuracy(self.labels, self.predicted, weights)
+        return {name: values.get(name, np.full_like(right, np.nan)) for name in TITLES}
 
     @cached_property
     def _terms(self) -> Floats:
         """(terms, N) values, whose means give every metric but the correlations."""
         right, error = self.is_high == self.predicted_high, self.predicted - self.actual
         recalls = (np.where(side, right, np.nan) for side in (self.is_high, ~self.is_high))
-        return np.stack([right, *recalls, abs(error), error**2, self.emd_r2, self.emd_r1])
+        terms = np.stack([right, *recalls, abs(error), error**2, self.emd_r2, self.emd_r1])
+        return np.where(self.labels.has_score, terms, np.nan)
 
     @cached_property
     def _ranked(self) -> tuple[Ranked, Ranked]:
-        return Ranked(self.actual), Ranked(self.predicted)
+        scored = self.labels.has_score
+        return Ranked(self.actual[scored]), Ranked(self.predicted[scored])
 
 
 def as_metrics(figures: Figures) -> Metrics:
@@ -168,8 +192,9 @@ def as_metrics(figures: Figures) -> Metrics:
 def constant_baseline(task: Task, labels: Labels, distribution: Floats) -> Metrics:
     """The metrics of predicting `distribution`, and the commoner class, for every photo."""
     results = PhotoResults.of(task, labels, np.tile(distribution, (len(labels), 1)))
-    share = float(results.is_high.mean())
-    return results.metrics() | {"accuracy": max(share, 1 - share), "lcc": None, "srcc": None}
+    is_high = results.is_high[labels.has_score]
+    accuracy = float(max(is_high.mean(), 1 - is_high.mean())) if len(is_high) else None
+    return results.metrics() | {"accuracy": accuracy, "lcc": None, "srcc": None}
 
 
 def warn_of_collapse(task: Task, scores: Floats) -> None:

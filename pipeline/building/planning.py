@@ -67,7 +67,7 @@ def plan_build(
     stored = frozenset(photo for shard in shards for photo in shard.stored_ids())
     keep = frozenset() if prune else stored
     known = stored_labels(existing) if existing else None
-    unrated = [known.ids[row] for row in np.flatnonzero(np.isnan(known.scores))] if known else []
+    unrated = [known.ids[row] for row in np.flatnonzero(~known.has_label)] if known else []
     with_stored = replace(source, stored_ids=keep, unrated_ids=keep.intersection(unrated))
     try:
         dataset, label_source = read_labels(with_stored, earlier, prune)

@@ -64,7 +64,7 @@ def keep_groups(labels: Labels, earlier: Labels, proportions: Proportions) -> La
     labels = with_groups(labels, list(map(groups.get, labels.ids)), proportions)
     if len(labels.votes.T):  # A photo that has lost its label keeps its split.
         splits = dict(zip(earlier.ids, earlier.splits, strict=True))
-        for row in np.flatnonzero(np.isnan(labels.scores)):
+        for row in np.flatnonzero(~labels.has_label):
             labels.splits[row] = splits.get(labels.ids[row], labels.splits[row])
     tested = {p for p, split in zip(earlier.ids, earlier.splits, strict=True) if split == "test"}
     rows = zip(labels.ids, labels.splits, strict=True)

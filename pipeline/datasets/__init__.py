@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from foveal.pipeline.datasets.benchmarks import read_ava, read_photonet
-from foveal.pipeline.datasets.dataset import Dataset, DatasetSpec
+from foveal.pipeline.datasets.dataset import FOR_PAIRS, Dataset, DatasetSpec
 from foveal.pipeline.datasets.folder import read_folder
 from foveal.pipeline.datasets.splits import draw_validation
 from foveal.pipeline.photos.listing import find_photos, list_files
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.text import pluralize
+from foveal.shards.splits import with_groups
 
 DATASETS = {"ava": read_ava, "photonet": read_photonet, "folder": read_folder}
 CHOICES = {"decimal": "point comma", "direction": "higher lower", "zero": "score unrated"}
@@ -20,9 +21,9 @@ def read_dataset(source: DatasetSpec) -> Dataset:
     for name, choices in CHOICES.items():
         if given := getattr(source, name):
             check_choice(f"--{name}", given, choices.split())
-    for name in ("scale", "direction", "zero", "rater", "rater_column"):
-        if getattr(source, name) and source.dataset != "folder":
-            raise FovealError(f"--{name.replace('_', '-')} is for your own labels. Leave it out.")
+    if source.dataset != "folder":
+        own = "scale", "direction", "zero", "rater", "rater_column", *FOR_PAIRS
+        source.refuse(own, "is for your own labels.")
     if source.test_list and source.dataset != "ava":
         raise FovealError("--test-list is for AVA. Give the table a split column instead.")
     if source.stars_only and source.labels:
@@ -39,6 +40,8 @@ def read_dataset(source: DatasetSpec) -> Dataset:
     if source.val_share:
         dataset = draw_validation(dataset, source.val_share)
         dataset.notes.append(f"Drew {source.val_share} of the training photos for validation.")
+    if (labels := dataset.labels).pairs:
+        dataset = replace(dataset, labels=with_groups(labels, labels.groups, dataset.proportions))
     tables = {table.name for table in dataset.tables}
     others = [f for f in set(files).difference(photos) if f.split("/")[-1] not in tables]
     if others := [file for file in others if not file.lower().endswith(".xmp")]:

@@ -1,15 +1,18 @@
 """The input (`DatasetSpec`) and the output (`Dataset`) of every data set reader."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, ObjectInfo
 from foveal.shards.labels import Labels, Scale, Skip
 from foveal.shards.manifest import SplitSource
 from foveal.shards.splits import Proportions
 
-NEED_A_TABLE = ("scale", "photo_column", "label_column", "rater_column", "rater", "split_column")
+FOR_SCORES = ("scale", "photo_column", "label_column", "rater_column", "rater")
+FOR_PAIRS = ("pair_columns", "winner_codes")
+NEED_A_TABLE = (*FOR_SCORES, *FOR_PAIRS, "split_column")
 
 
 class Protocol(NamedTuple):
@@ -34,6 +37,8 @@ class DatasetSpec:
     rater: str | None = None
     direction: str | None = None
     zero: str | None = None
+    pair_columns: str | None = None
+    winner_codes: str | None = None
     split_column: str | None = None
     split_codes: str | None = None
     val_share: str | None = None
@@ -49,6 +54,13 @@ class DatasetSpec:
     stored_scale: Scale | None = None  # The labels are read on it, and must fit it.
     stored_ids: Collection[str] = ()  # These keep their labels even if their files are gone.
     unrated_ids: Collection[str] = ()  # Stored without a label, and so kept without a row.
+
+    def refuse(self, names: Iterable[str], problem: str) -> None:
+        """Stop if one of these options is given."""
+        for name in names:
+            if getattr(self, name):
+                option = "--" + name.replace("_", "-")
+                raise FovealError(f"{option} {problem} Leave it out, or give {option} ''.")
 
 
 @dataclass(frozen=True)

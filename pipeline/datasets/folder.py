@@ -3,25 +3,37 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from foveal.pipeline.datasets.dataset import NEED_A_TABLE, Dataset, DatasetSpec, Protocol
-from foveal.pipeline.datasets.pairs import refuse_pairs
-from foveal.pipeline.datasets.ratings import find_layout, read_ratings
+from foveal.pipeline.datasets.dataset import (
+    FOR_PAIRS,
+    FOR_SCORES,
+    NEED_A_TABLE,
+    Dataset,
+    DatasetSpec,
+    Protocol,
+)
+from foveal.pipeline.datasets.pair_labels import join, read_pairs
+from foveal.pipeline.datasets.pairs import compares_pairs
+from foveal.pipeline.datasets.ratings import Layout, find_layout, read_ratings
 from foveal.pipeline.datasets.rows import OUTSIDE, LabelRows
-from foveal.pipeline.datasets.table import LabelTable, read_tables
+from foveal.pipeline.datasets.table import LabelTable, read_tables, stack
+from foveal.pipeline.metadata.choices import COLUMNS as CHOICE_COLUMNS
 from foveal.pipeline.photos.listing import Listing
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
 from foveal.runtime.tables.photo_matching import clean_path, loose_matches, photo_id
 from foveal.runtime.tables.table import NotLabels
 from foveal.runtime.text import pluralize, summarize_names
-from foveal.shards.labels import Labels, Scale, Skip
+from foveal.shards.labels import PAIRS_SCALE, Labels, Scale, Skip
 from foveal.shards.manifest import SplitSource
+from foveal.shards.pairs import Pairs
 from foveal.shards.splits import hash_splits
 
 PROPORTIONS, PROTOCOL = (80, 10, 10), Protocol(SplitSource.HASH, "hash of the id, 80/10/10")
+STARS_SCALE = Scale("score", (1.0, 2.0, 3.0, 4.0, 5.0))
 # Excel keeps a ~$ file beside an open workbook.
 TABLE_NAME = r"(?!~\$).*\.(csv|tsv|xlsx?|ods)|(labels|ratings|scores|votes)\.(txt|jsonl?|parquet)"
 
@@ -35,10 +47,15 @@ def read_folder(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dat
         return dataset
     may_mean_stars = source.stars and not source.labels
     try:
-        table = _find_table(source, listing[""])
-        refuse_pairs(table, photos)
-        column = table.photo_column(source.photo_column)
-        layout = find_layout(table, column)
+        tables = _find_tables(source, listing[""])
+        choices = [table for table in tables if table.has_headings(CHOICE_COLUMNS)]
+        if 0 < len(choices) < len(tables):
+            raise FovealError(f"Give the choices in {choices[0]} with no other kind of table.")
+        paired = [table for table in tables if not choices and compares_pairs(table, photos)]
+        scored = [table for table in tables if not any(table is t for t in choices + paired)]
+        if scored:
+            column = (table := stack(scored)).photo_column(source.photo_column)
+            layout = find_layout(table, column)
     except NotLabels as error:
         if source.labels:
             raise
@@ -50,17 +67,38 @@ def read_folder(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dat
     if may_mean_stars:
         from foveal.pipeline.datasets import star_labels  # Here, as it imports lxml and Pillow.
 
-        star_labels.refuse_rival_table(source, photos, table.paths[0])
+        star_labels.refuse_rival_table(source, photos, tables[0].paths[0])
+    if not scored:
+        what = "compares pairs of photos" if paired else "holds choices"
+        source.refuse((*FOR_SCORES, "direction", "zero"), f"is for scores, and {tables[0]} {what}.")
+    if not paired:
+        source.refuse(FOR_PAIRS, "is for a table of pairs, and none is in use.")
+
+    match = partial(_match_photos, listing=listing, photos=photos)
+    if choices:
+        dataset = _read_choices(source, [table.paths[0] for table in choices], photos)
+    elif scored:
+        dataset = _read_scores(table, layout, partial(match, column=column))
+    if paired:
+        pairs = read_pairs(stack(paired), photos, partial(match, column=0), PROPORTIONS, PROTOCOL)
+        dataset = join(dataset, pairs, photos) if scored else pairs
+    if not source.labels:
+        dataset.notes.insert(0, f"Took the labels from {tables[0].paths[0].name}.")
+    return dataset
+
+
+def _read_scores(
+    table: LabelTable, layout: Layout, match: Callable[[LabelTable], LabelRows]
+) -> Dataset:
+    source = table.source
 
     def rate(bounds: str | None) -> Dataset:
-        rows = _match_photos(table, column, listing, photos)
+        rows = match(table)
         return rows.to_dataset(read_ratings(rows, layout, bounds), PROPORTIONS, PROTOCOL)
 
     dataset = rate(source.scale)
     if source.stored_scale and source.stored_scale != dataset.scale:
         dataset = _on_stored_scale(source.stored_scale, dataset, rate)
-    if not source.labels:
-        dataset.notes.insert(0, f"Took the labels from {table.paths[0].name}.")
     if layout.kind != "votes":
         return dataset
     # With a row for each vote, skips are counted by photo and not by row.
@@ -92,10 +130,10 @@ def _table_names(names: list[str]) -> list[str]:
     return [name for name in names if re.fullmatch(TABLE_NAME, name.lower())]
 
 
-def _find_table(source: DatasetSpec, names: list[str]) -> LabelTable:
+def _find_tables(source: DatasetSpec, names: list[str]) -> list[LabelTable]:
     """The tables given by --labels, or else the root's only one that Foveal did not write."""
     if source.labels:
-        return read_tables(source.labels, source)
+        return [read_tables([path], source) for path in source.labels]
     tables: dict[str, LabelTable | FovealError] = {}
     for name in _table_names(names):
         try:
@@ -109,29 +147,64 @@ def _find_table(source: DatasetSpec, names: list[str]) -> LabelTable:
         raise FovealError(f"{source.root} holds {choices}. Choose with --labels.")
     table = next(iter(tables.values()), NotLabels("Give --labels FILE."))
     if isinstance(table, LabelTable):
-        return table
+        return [table]
     raise table
 
 
 def _read_without_table(source: DatasetSpec, photos: list[str], advice: str) -> Dataset:
-    files = {photo_id(file): file for file in reversed(photos)}
-    skipped = [Skip(photo_id(f), f, "repeated id") for f in photos if files[photo_id(f)] != f]
+    files, skipped = _files_by_id(photos)
     if not (ids := list(dict.fromkeys([*map(photo_id, photos), *source.stored_ids]))):
         raise FovealError(f"There are no photos under {source.root}. Check the folder's name.")
     if source.stars or source.stars_only:
         from foveal.pipeline.datasets import star_labels  # Here, as it imports lxml and Pillow.
 
-        stars, notes = star_labels.read_stars(source, dict(sorted(files.items())), advice)
-        ids, scores, scale = list(stars), np.array(list(stars.values())), star_labels.SCALE
-    elif any(getattr(source, name) for name in NEED_A_TABLE):
+        return _from_judgements(source, photos, *star_labels.read_stars(source, files, advice))
+    if any(getattr(source, name) for name in NEED_A_TABLE):
         raise FovealError(f"Found no labels for the options to apply to. {advice}")
-    else:
-        scores, scale = np.full(len(ids), np.nan), Scale("none", ())
-        notes = [f"Found no labels to train on. {advice}"]
-    votes = np.zeros((len(ids), len(scale.ratings)))
+    scores, votes = np.full(len(ids), np.nan), np.zeros((len(ids), 0))
     labels = Labels(ids, hash_splits(ids, PROPORTIONS), scores, votes)
-    paths = [files.get(photo, "") for photo in ids]
-    return Dataset(scale, labels, paths, skipped, PROTOCOL, notes, PROPORTIONS)
+    paths, notes = [files.get(i, "") for i in ids], [f"Found no labels to train on. {advice}"]
+    return Dataset(Scale("none", ()), labels, paths, skipped, PROTOCOL, notes, PROPORTIONS)
+
+
+def _read_choices(source: DatasetSpec, tables: list[Location], photos: list[str]) -> Dataset:
+    from foveal.pipeline.datasets.choice_labels import read_judgements  # It imports Pillow.
+
+    found = read_judgements(source, tables, _files_by_id(photos)[0])
+    if not (found.stars or found.pairs):
+        raise FovealError(
+            f"{found.notes[0]} That gives nothing to learn. Keep some photos and reject others, "
+            "pick the best of a group, or give stars."
+        )
+    return replace(_from_judgements(source, photos, *found), tables=tables)
+
+
+def _from_judgements(
+    source: DatasetSpec,
+    photos: list[str],
+    stars: dict[str, float],
+    winners: list[tuple[str, str]],
+    notes: list[str],
+) -> Dataset:
+    """A stored photo that has lost its stars and pairs is kept, with no label."""
+    files, skipped = _files_by_id(photos)
+    paired = [photo for pair in winners for photo in pair]
+    kept = [photo for photo in files if photo in source.stored_ids]
+    row_of = {photo: row for row, photo in enumerate(dict.fromkeys([*kept, *stars, *paired]))}
+    pairs = Pairs.summed([row_of[photo] for photo in paired], [(1, 0)] * len(winners))
+    ids, scale = list(row_of), STARS_SCALE
+    if pairs and len(set(stars.values())) < 2:  # Equal stars give no scale to predict on.
+        stars, scale = {}, PAIRS_SCALE
+    scores = np.array([stars.get(photo, np.nan) for photo in ids])
+    votes = np.zeros((len(ids), len(scale.ratings)))
+    labels = Labels(ids, hash_splits(ids, PROPORTIONS), scores, votes, pairs=pairs)
+    return Dataset(scale, labels, [files[i] for i in ids], skipped, PROTOCOL, notes, PROPORTIONS)
+
+
+def _files_by_id(photos: list[str]) -> tuple[dict[str, str], list[Skip]]:
+    files = {photo_id(file): file for file in reversed(photos)}
+    skipped = [Skip(photo_id(f), f, "repeated id") for f in photos if files[photo_id(f)] != f]
+    return dict(sorted(files.items())), skipped
 
 
 def _match_photos(table: LabelTable, column: int, listing: Listing, photos: list[str]) -> LabelRows:

@@ -1,7 +1,7 @@
 """Tracks every row of a label table: each is kept, or skipped with a reason."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -19,6 +19,12 @@ from foveal.shards.splits import SPLITS, Proportions, hash_splits
 
 OUTSIDE = re.compile(r"[/\\]|(~\w*|\.\.|[A-Za-z]\w*:)[/\\]")
 MEAN = r"((score|rating|vote)s? )?(mean|avg|average|mos)( (score|rating|vote|star)s?)?"
+NO_ROW = "The labels have no row for"
+
+
+def no_row_notes(photos: list[str], files: Iterable[str]) -> list[str]:
+    unused = set(photos).difference(files)
+    return [f"{NO_ROW} {pluralize(len(unused), 'photo')}, such as {min(unused)}."] if unused else []
 
 
 def differs(stated: Floats, means: Floats) -> NDArray[np.bool_]:
@@ -67,9 +73,7 @@ class LabelRows:
             problem = f"No photo in {self.table} is under {self.source.root}: looked for {names}"
             advice = "Check the photos' folder and --photo-column."
             raise FovealError(f"{problem} among {len(photos):,}. {advice}")
-        if unused := set(photos).difference(self.files):
-            count = pluralize(len(unused), "photo")
-            self.notes.append(f"The labels have no row for {count}, such as {min(unused)}.")
+        self.notes += no_row_notes(photos, self.files)
         self.skip(missing, "missing", suffix)
 
     def count_votes(self, scale: Scale, columns: list[int], votes: Floats) -> None:

@@ -28,9 +28,13 @@ class LabelTable(Table):
 
 
 def read_tables(paths: Sequence[Location], source: DatasetSpec) -> LabelTable:
+    return stack([_read_table(path, source) for path in paths])
+
+
+def stack(tables: Sequence[LabelTable]) -> LabelTable:
     """The files' rows, one file below the other. Their columns may come in any order."""
-    whole = _read_table(paths[0], source)
-    for index, part in enumerate((_read_table(path, source) for path in paths[1:]), 1):
+    whole, paths = tables[0], [table.paths[0] for table in tables]
+    for index, part in enumerate(tables[1:], 1):
         old, new = np.char.lower(whole.header), np.char.lower(part.header)
         if sorted(old) != sorted(new):
             odd = summarize_names(sorted(map(str, np.setxor1d(old, new))) or part.header)

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from foveal.pipeline.packs.conversion import packed_photo, packed_view, photo_extension
-from foveal.pipeline.packs.folder import PackRecord, replacing_pack, tar_name
+from foveal.pipeline.packs.folder import RECORD_NAME, PackRecord, replacing_pack, tar_name
 from foveal.runtime.errors import FovealError
 from foveal.runtime.storage import Location, storage
-from foveal.runtime.terminal import progress
+from foveal.runtime.terminal import progress, say
+from foveal.runtime.text import pluralize
 from foveal.runtime.threads import core_count, map_ahead
 from foveal.shards.codec import tar_key
 from foveal.shards.labels import Labels, Rows
@@ -50,7 +51,8 @@ def pack(
     if out.resolve() in [folder.resolve() for folder in folders]:
         raise FovealError(f"{out} is for the store's own files. Give --out a new or empty folder.")
     reader = store.reader(views)
-    tars = _assign_tars({split: store.rows(reader, split, keep_copies) for split in SPLITS})
+    splits = {split: store.rows(reader, split, keep_copies) for split in SPLITS}
+    tars = _assign_tars(splits)
     record: PackRecord = {
         "dataset": store.manifest.dataset,
         "scale": asdict(store.manifest.scale),
@@ -62,6 +64,13 @@ def pack(
         "data": digest([reader.digests, reader.labels.to_json().decode()]),
         "tars": {name: len(rows) for name, rows in tars.items()},
     }
+    if reader.labels.pairs:
+        record["pairs"] = {name: _pairs(reader.labels.take(rows)) for name, rows in splits.items()}
+        total, packed = len(reader.labels.pairs), sum(map(len, record["pairs"].values()))
+        say(
+            f"{RECORD_NAME} lists {packed:,} of the {pluralize(total, 'pair')}: those with both "
+            "photos in one split of the pack."
+        )
     sample = partial(_sample_members, reader, _placeholder_labels(reader.labels), record)
     threads = min(8, core_count())
     with (
@@ -87,6 +96,12 @@ def _assign_tars(splits: dict[str, Rows]) -> dict[str, Rows]:
             parts = np.array_split(rows, -(-len(rows) // SAMPLES_PER_TAR))
             tars |= {tar_name(split, number): part for number, part in enumerate(parts)}
     return tars
+
+
+def _pairs(labels: Labels) -> list[list[str | float]]:
+    """Each pair's two ids, and the votes for each."""
+    pairs = zip(labels.pairs.rows.tolist(), labels.pairs.votes.tolist(), strict=True)
+    return [[labels.ids[first], labels.ids[second], *votes] for (first, second), votes in pairs]
 
 
 def _placeholder_labels(labels: Labels) -> dict[str, Any]:

@@ -32,6 +32,7 @@ def test_every_metric_on_a_case_worked_by_hand():
             # Photo d has no histogram, so it has no EMD.
             "emd": ((0.5**2 / 3) ** 0.5 + ((0.25**2 + 0.5**2) / 3) ** 0.5) / 3,
             "emd_r1": (0.5 / 3 + 0.75 / 3) / 3,
+            "pair_accuracy": None,
         }
     )
 

@@ -37,9 +37,9 @@ def fit(
 ) -> None:
     """Learn a model from the rated photos in the folder PHOTOS, and say how good it is.
 
-    The ratings come from a table, or from the stars that you set in a photo program. Repeat the
-    command after rating more photos: it reads only the new ones, and keeps to the same table or
-    stars until you give --labels or --stars.
+    The ratings come from a table of scores or pairs, from a gallery's file of choices, or from the
+    stars that you set in a photo program. Repeat the command after rating more photos: it reads
+    only the new ones, and keeps to the same table or stars until you give --labels or --stars.
     """
     from foveal.pipeline.datasets import DatasetSpec
     from foveal.runtime.terminal import show, show_json

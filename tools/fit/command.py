@@ -132,7 +132,8 @@ def _fit(
     features = shared_folder(model, store)
     loader = CachedFeatureLoader(Loader(model, data.reader, device), rows, features)
     baseline_scores = baseline.card.task.scores(loader.predict(rows))
-    _refuse_echo(data.labels.scores[rows][~seen], baseline_scores[~seen])
+    fair = data.labels.has_score[rows] & ~seen
+    _refuse_echo(data.labels.scores[rows][fair], baseline_scores[fair])
 
     # With the other photos cleared, training does not search for their copies again.
     init = replace(baseline, cleared=data.digests(rows[~seen])) if is_start else None
@@ -145,7 +146,7 @@ def _fit(
     for name in BEST, LAST:
         replace(Checkpoint.load(run / name), validation_scores=reference).save(run / name)
     figures = judge(labels, task, scores, baseline_scores, seen)
-    return figures | {"percentile_reference": len(reference)}
+    return figures | {"scale": str(task.scale), "percentile_reference": len(reference)}
 
 
 def _take_features(scorer: Scorer, reader: Reader, rows: Rows, features: FeatureCache) -> None:
@@ -204,7 +205,7 @@ def _load_baseline(init: str) -> Checkpoint:
 
 def _check_ratings(labels: Labels, store: Store, source: DatasetSpec) -> None:
     """Refuse ratings that nothing can be learnt from."""
-    rated = labels.take(np.flatnonzero(~np.isnan(labels.scores)))
+    rated = labels.take(np.flatnonzero(labels.has_label))
     if not rated:
         raise FovealError(
             f"Found no ratings for the photos in {source.root}. Give --labels FILE, a table with "
@@ -212,8 +213,12 @@ def _check_ratings(labels: Labels, store: Store, source: DatasetSpec) -> None:
         )
     if len(set(rated.split_keys)) < 2:
         raise FovealError("Only one photo is rated, counting copies as one. Rate 10 or more.")
-    if np.ptp(rated.scores) == 0:
-        score, count = rated.scores[0], pluralize(len(rated), "rated photo")
+    if len(rated.pairs.decided):
+        return
+    if not len(scores := rated.scores[rated.has_score]):
+        raise FovealError("Every pair is a tie, so there is nothing to learn. Pick some winners.")
+    if np.ptp(scores) == 0:
+        score, count = scores[0], pluralize(len(scores), "rated photo")
         is_binary = store.manifest.scale.kind == "binary"
         label = ("good" if score else "bad") if is_binary else f"rated {score:g}"
         raise FovealError(

@@ -1,17 +1,19 @@
 """Judges a fit by its cross-validated scores, and puts the result in plain words."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from foveal.runtime.text import pluralize
-from foveal.shards.labels import Floats, Labels, Rows
+from foveal.shards.labels import PAIRS_SCALE, Floats, Labels, Rows
+from foveal.shards.pairs import Pairs
 from foveal.train.builtin import COMBINED, NAMES
 from foveal.train.data.task import Mask, Task
 from foveal.train.evaluation.bootstrap import MIN_GROUPS_TO_COMPARE, bootstrap, interval_of
-from foveal.train.metrics import Figures, Ranked, as_metrics, auc, correlations
+from foveal.train.metrics import Figures, Ranked, as_metrics, auc, correlations, pair_accuracy
 
 Report = dict[str, Any]
 
@@ -21,8 +23,14 @@ MIN_GROUPS_TO_JUDGE = 10
 # many times as much as that of independent ones.
 INFLATION = 1.3
 Z = 1.96 * INFLATION  # The half-width of a 95% interval, in standard errors.
-CHANCE = {"srcc": 0, "auc": 0.5}
-WELL = {"srcc": 0.5, "auc": 0.75}
+PAIRS = "pair_accuracy"
+CHANCE = {"srcc": 0, "auc": 0.5, PAIRS: 0.5}
+WELL = {"srcc": 0.5, "auc": 0.75, PAIRS: 0.75}
+MEANINGS = {
+    "srcc": "0 is chance, and 1 is exactly your order",
+    "auc": "That is how often a good photo scores above a bad one: 0.5 is chance",
+    PAIRS: "That is how often the photo that you preferred scores higher: 0.5 is chance",
+}
 VERDICTS = {
     "too few": (
         f"Too few ratings to judge the model. Rate {MIN_GROUPS_TO_JUDGE} photos or more. "
@@ -41,11 +49,27 @@ COMPARISONS = {
 
 
 def judge(labels: Labels, task: Task, scores: Floats, baseline: Floats, seen: Mask) -> Report:
-    """The figures of held-out `scores`, and of `baseline` on the photos that it has not `seen`."""
-    metric = "auc" if task.is_classifier else "srcc"
-    actual, groups = labels.scores, np.array(labels.split_keys)
+    """The figures of held-out `scores`, and of `baseline` on the photos that it has not `seen`.
+
+    With both scores and pairs, the kind that labels most photos leads, and the other is in `also`.
+    """
+    reports, scored = [], np.flatnonzero(labels.has_score)
+    if len(scored):
+        metric, own = "auc" if task.is_classifier else "srcc", labels.take(scored)
+        own = replace(own, pairs=Pairs())
+        reports.append(_judge(metric, own, scores[scored], baseline[scored], seen[scored]))
+    if labels.pairs:
+        place = 0 if 2 * len(scored) < len(labels) else 1
+        reports.insert(place, _judge(PAIRS, labels, scores, baseline, seen))
+    return reports[0] | ({"also": reports[1]} if reports[1:] else {})
+
+
+def _judge(metric: str, labels: Labels, scores: Floats, baseline: Floats, seen: Mask) -> Report:
+    actual = labels.scores
 
     def measure(predicted: Floats, rows: Rows) -> Callable[[Floats], Figures]:
+        if metric == PAIRS:
+            return partial(pair_accuracy, labels.take(rows), predicted[rows])
         if metric == "auc":
             return partial(auc, actual[rows], Ranked(predicted[rows]))
         return partial(correlations, Ranked(actual[rows]), Ranked(predicted[rows]))
@@ -53,9 +77,10 @@ def judge(labels: Labels, task: Task, scores: Floats, baseline: Floats, seen: Ma
     def figure(predicted: Floats, rows: Rows) -> Report:
         weights = np.ones((len(rows), 1))
         value = as_metrics(measure(predicted, rows)(weights))[metric] if len(rows) > 2 else None
-        distinct = rows[np.unique(groups[rows], return_index=True)[1]]
-        interval = None if value is None else _interval(metric, value, actual[distinct])
-        return {"n": len(rows), "value": value, "interval": interval}
+        own = labels.take(rows)
+        interval = None if value is None else _interval(metric, value, *_evidence(metric, own))
+        count = len(own.pairs.decided) if metric == PAIRS else len(own)
+        return {"n": count, "value": value, "interval": interval}
 
     model, unseen = figure(scores, np.arange(len(labels))), np.flatnonzero(~seen)
     verdict = "too few"
@@ -63,9 +88,9 @@ def judge(labels: Labels, task: Task, scores: Floats, baseline: Floats, seen: Ma
         low = interval[0]
         verdict = "good" if low > WELL[metric] else "some" if low > CHANCE[metric] else "unclear"
 
-    comparison = "too few"
-    if len(set(groups[unseen])) >= MIN_GROUPS_TO_COMPARE:
-        own, other = bootstrap([measure(scores, unseen), measure(baseline, unseen)], groups[unseen])
+    comparison, fair = "too few", labels.take(unseen)
+    if _evidence(metric, fair)[0] >= MIN_GROUPS_TO_COMPARE:
+        own, other = bootstrap([measure(scores, unseen), measure(baseline, unseen)], fair.draw_keys)
         if gain := interval_of(np.subtract(own[metric], other[metric])):
             centre, margin = np.mean(gain), INFLATION * np.ptp(gain) / 2
             comparison = "unclear" if abs(centre) <= margin else "better" if centre > 0 else "worse"
@@ -80,15 +105,31 @@ def judge(labels: Labels, task: Task, scores: Floats, baseline: Floats, seen: Ma
     }
 
 
-def _interval(metric: str, value: float, actual: Floats) -> list[float] | None:
+def _evidence(metric: str, labels: Labels) -> tuple[int, float]:
+    """How many distinct photos or pairs there are, and the trials that vary as much by chance."""
+    _, firsts, groups = np.unique(labels.split_keys, return_index=True, return_inverse=True)
+    if metric != PAIRS:
+        count, good = len(firsts), labels.scores[firsts].sum()
+        return count, 3 * good * (count - good) / (count + 1)
+    # Copies count as one photo, unless they are compared with each other.
+    rows = labels.pairs.decided
+    within = groups[rows[:, :1]] == groups[rows[:, 1:]]
+    winners, losers = np.unique(np.where(within, rows, firsts[groups[rows]]), axis=0).T
+    count, size = len(winners), len(labels)
+    net_wins = np.bincount(winners, minlength=size) - np.bincount(losers, minlength=size)
+    trials = 3 * count**2 / max(count + net_wins @ net_wins, 1)
+    return min(count, len({*winners, *losers})), trials
+
+
+def _interval(metric: str, value: float, count: int, trials: float) -> list[float] | None:
     """A 95% interval, by formula: a bootstrap of a few photos is too narrow."""
-    if (count := len(actual)) < MIN_GROUPS_TO_JUDGE:
+    if count < MIN_GROUPS_TO_JUDGE:
         return None
     if metric == "srcc":  # Fisher's. A few photos in perfect order do not prove a perfect model.
         centre = np.arctanh(np.clip(value, 1 / count - 1, 1 - 1 / count))
         low, high = np.tanh(centre + np.array([-Z, Z]) / np.sqrt(count - 3))
-    else:  # Wilson's, for as many trials as give the variance of an AUC at chance.
-        trials = max(3 * actual.sum() * (count - actual.sum()) / (count + 1), 1)
+    else:  # Wilson's.
+        trials = max(trials, 1)
         margin = Z * np.sqrt(value * (1 - value) * trials + Z**2 / 4)
         low, high = (value * trials + Z**2 / 2 + np.array([-margin, margin])) / (trials + Z**2)
     return [float(min(low, value)), float(max(high, value))]
@@ -96,26 +137,31 @@ def _interval(metric: str, value: float, actual: Floats) -> list[float] | None:
 
 def in_words(report: Report) -> Iterator[str]:
     """The lines that `foveal fit` ends with."""
-    init, seen, baseline = report["init"], report["seen_by_baseline"], report["baseline"]
+    yield VERDICTS[report["verdict"]]
+    for part in filter(None, [report, report.get("also")]):
+        if part["verdict"] != "too few":
+            yield from _figures(part, report["init"])
+    if report.get("scale") == str(PAIRS_SCALE):
+        yield "A photo's score is its chance of being preferred to a typical one of yours, 0 to 1."
+
+
+def _figures(report: Report, init: str) -> Iterator[str]:
+    metric, seen, baseline = report["metric"], report["seen_by_baseline"], report["baseline"]
+    title, unit = ("pair accuracy", "pair") if metric == PAIRS else (metric.upper(), "rated photo")
     other = "the built-in model" if init in (COMBINED, NO_START) else "the run that it started from"
     if init in NAMES and init != COMBINED:
         other = f"the built-in {init} model"
 
     def describe(figure: Report) -> str:
-        text, ends = f"{report['metric'].upper()} {figure['value']:.2f}", figure["interval"]
+        text, ends = f"{title} {figure['value']:.2f}", figure["interval"]
         return f"{text} (95% interval {ends[0]:.2f} to {ends[1]:.2f})" if ends else text
 
-    yield VERDICTS[report["verdict"]]
-    if report["verdict"] == "too few":
-        return
-    meaning = "0 is chance, and 1 is exactly your order"
-    if report["metric"] == "auc":
-        meaning = "That is how often a good photo scores above a bad one: 0.5 is chance"
-    count = pluralize(report["model"]["n"], "rated photo")
+    count, meaning = pluralize(report["model"]["n"], unit), MEANINGS[metric]
     yield f"  Your model, cross-validated on {count}: {describe(report['model'])}. {meaning}."
     if seen:
         note = "" if init == NO_START else ", so those were cross-validated without it as a start"
-        yield f"  {other.capitalize()} was fitted on {seen:,} of them{note}."
+        which = "their photos" if metric == PAIRS else "them"
+        yield f"  {other.capitalize()} was fitted on {seen:,} of {which}{note}."
     if not baseline["interval"]:
         yield f"  Too few photos are left to give a fair figure for {other}."
         return

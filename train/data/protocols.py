@@ -36,7 +36,7 @@ def apply_protocol(labels: Labels, manifest: Manifest, settings: Settings) -> li
     elif settings.protocol == "all":
         splits = ["train"] * len(labels)
     else:
-        splits = hash_splits(labels.split_keys, PROPORTIONS[settings.protocol], seed)
+        splits = hash_splits(labels.draw_keys, PROPORTIONS[settings.protocol], seed)
 
     left_out = np.zeros(len(labels), bool)
     if settings.protocol == "ffven":
@@ -70,6 +70,6 @@ def _fold(labels: Labels, fold: str, seed: int) -> list[str]:
     number, count = map(int, match.groups()) if match else (0, 0)
     if count < 2 or not 1 <= number <= count:
         raise FovealError(f"--fold takes one fold of several, such as 2/5, not {fold!r}.")
-    tested = (unit_hashes(labels.split_keys, f"fold {seed}") * count).astype(int) == number - 1
-    others = hash_splits(labels.split_keys, FOLD_PROPORTIONS, seed)
+    tested = (unit_hashes(labels.draw_keys, f"fold {seed}") * count).astype(int) == number - 1
+    others = hash_splits(labels.draw_keys, FOLD_PROPORTIONS, seed)
     return ["test" if test else other for test, other in zip(tested, others, strict=True)]

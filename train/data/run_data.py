@@ -46,9 +46,19 @@ class RunData:
         return cls(store, reader, replace(reader.labels, splits=splits), protocol)
 
     def rows(self, splits: Collection[str], task: Task | None = None) -> Rows:
-        """The labelled photos in these splits, less any that the task leaves out."""
-        chosen = np.isin(self.labels.splits, list(splits)) & ~np.isnan(self.labels.scores)
+        """The labelled photos in these splits, less any that the task leaves out.
+
+        A pair is a label only if both its photos are in them.
+        """
+        inside = np.isin(self.labels.splits, list(splits))
+        pairs, chosen = self.labels.pairs.rows, inside & self.labels.has_score
+        chosen[pairs[inside[pairs].all(axis=1)]] = True
         return np.flatnonzero(chosen & task.usable(self.labels) if task else chosen)
+
+    def pairs_touching(self, splits: Collection[str]) -> int:
+        """How many pairs have one photo or both in these splits."""
+        inside = np.isin(self.labels.splits, list(splits)) | ("all" in splits)
+        return int(inside[self.labels.pairs.rows].any(axis=1).sum())
 
     def digests(self, rows: Rows) -> list[str]:
         return [self.reader.digests[row] for row in rows]

@@ -19,6 +19,8 @@ Loss = Callable[["Tensor", "Tensor"], "Tensor"]
 EPSILON = 1e-12
 # As a share of the scale. Predictions this far apart give odds of e to 1 on their order.
 RANK_TEMPERATURE = 0.05
+# Pairs alone fix no level. This pull on the strengths keeps a typical photo's at 0.
+CENTRING = 0.01
 
 
 def mean_rating(probabilities: Tensor) -> Tensor:
@@ -71,6 +73,29 @@ def get_loss(name: str) -> Loss:
         return LOSSES[name]
     own: Loss = plugins.find("loss", name, None, LOSSES)
     return lambda logits, targets: own(logits, targets).expand(len(targets))
+
+
+def with_pairs(loss: Loss, *, is_classifier: bool, has_scores: bool) -> Loss:
+    """The Bradley-Terry loss on pairs, and `loss` on scores, for a batch from `sampler.in_twos`.
+
+    The targets' last column is each photo's share of its pair's votes.
+    """
+
+    def mixed(logits: Tensor, targets: Tensor) -> Tensor:
+        logits, votes, shares = logits.float(), targets[:, :-1], targets[:, -1]
+        if is_classifier:
+            strengths, weight = logits[:, 1] - logits[:, 0], 1.0
+        else:  # As in `rank`.
+            strengths = mean_rating(logits.softmax(dim=1)) / RANK_TEMPERATURE
+            weight = RANK_TEMPERATURE
+        # Each of the two photos bears the whole pair's loss.
+        won = strengths.view(-1, 2).log_softmax(dim=1) * shares.view(-1, 2)
+        on_pairs = -weight * won.sum(dim=1, keepdim=True).expand(-1, 2).flatten()
+        if not has_scores:
+            return on_pairs + CENTRING * strengths.square()
+        return on_pairs + loss(logits, votes) * votes.sum(dim=1)
+
+    return mixed
 
 
 def balanced(loss: Loss, class_shares: Tensor) -> Loss:

@@ -40,7 +40,7 @@ class Objective(nn.Module):
             logits = self._logits(inputs)
         else:  # Empty logits that depend on every parameter, so that DDP's all-reduce still runs.
             nothing = [weights[None][:0].flatten() for weights in self.trained_parameters()]
-            logits = torch.cat(nothing).reshape(0, targets.shape[1])
+            logits = torch.cat(nothing).reshape(0, self.model.output_layer.out_features)
         return self.loss(distributed.whole_batch(logits, len(targets)), targets)
 
     def _logits(self, inputs: Sequence[Tensor]) -> Tensor:

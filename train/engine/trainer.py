@@ -19,9 +19,9 @@ from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.checkpoints.state import Epoch, TrainState
 from foveal.train.data.augmentation import Variant, variants_for
 from foveal.train.data.feature_cache import cached_features
-from foveal.train.data.loader import Loader
+from foveal.train.data.loader import FeatureArray, Loader
 from foveal.train.data.run_data import RunData
-from foveal.train.data.sampler import BatchPlan, sample_epoch
+from foveal.train.data.sampler import BatchPlan, in_twos, sample_epoch
 from foveal.train.engine import losses
 from foveal.train.engine.logger import Logger
 from foveal.train.engine.saver import CheckpointSaver
@@ -60,18 +60,25 @@ class Trainer:
         if self.task.is_classifier:
             class_shares = torch.tensor(card.mean_target, device=self.device)
             self.loss = losses.balanced(self.loss, class_shares)
+        if data.labels.pairs:
+            self.loss = losses.with_pairs(
+                self.loss, is_classifier=self.task.is_classifier, has_scores=self.targets.any()
+            )
         if self.settings.dropout is not None:
             for layer in self.model.dropout_layers():
                 layer.p = self.settings.dropout
-        self.batch_size = min(self.settings.batch_size, len(self.train_rows))
-        self.steps_per_epoch = math.ceil(len(self.train_rows) / self.batch_size)
+        epoch_size = len(self._examples(self.train_rows)[0])
+        self.batch_size = min(self.settings.batch_size, epoch_size)
+        self.steps_per_epoch = math.ceil(epoch_size / self.batch_size)
         if self.state.finished:  # Its last phase has been given more epochs.
             self.state.reopen(self.steps_per_epoch)
 
         validation = self.data.labels.take(self.val_rows)
         truth = self.task.is_high(validation) if self.task.is_classifier else validation.scores
-        metric = "balanced_accuracy" if self.task.is_classifier else "srcc"
+        truth, metric = truth[validation.has_score], self.task.metric
         can_choose = len(truth) >= MIN_VALIDATION_PHOTOS and len(set(truth)) > 1
+        if not can_choose and len(validation.pairs.decided) >= MIN_VALIDATION_PHOTOS:
+            metric, can_choose = "pair_accuracy", True
         self.best_by = metric if can_choose else None
         if not can_choose and self.phases[-1].uses_gradients:
             say("There are too few validation photos to pick the best epoch, so the last is kept.")
@@ -157,7 +164,7 @@ class Trainer:
             self.model.backbone_is_pretrained = False
             self._train_epochs(phase, total, loader, train_step)
             return train_step.state()
-        first_steps = self._sample_epoch(0)[:total]
+        first_steps = self._sample_epoch(0)[0][:total]
         trained = np.concatenate([step.rows for step in first_steps])
         needed = np.concatenate([trained, self.val_rows])
         with cached_features(loader, self.data.store, needed, self.saver.folder) as loader:
@@ -175,9 +182,10 @@ class Trainer:
         epoch_count = math.ceil(total / self.steps_per_epoch)
         for epoch in range(self.state.phase_step // self.steps_per_epoch, epoch_count):
             start = epoch * self.steps_per_epoch
-            steps = self._sample_epoch(epoch)[: total - start]
+            steps, targets = self._sample_epoch(epoch)
+            steps = steps[: total - start]
             title = f"{name}, epoch {epoch + 1}/{epoch_count}"
-            self._train_epoch(title, steps, total, loader, train_step)
+            self._train_epoch(title, steps, targets, total, loader, train_step)
 
             train_loss = self.state.epoch_loss / sum(len(step.rows) for step in steps)
             val_loss, metrics, self.validation_scores = self._validate(loader)
@@ -195,19 +203,32 @@ class Trainer:
         self.logger.flush()
         self.saver.save(LAST, self.state, self.validation_scores, optimizer_state)
 
-    def _sample_epoch(self, epoch: int) -> list[BatchPlan]:
+    def _examples(
+        self, rows: Rows, rng: np.random.Generator | None = None
+    ) -> tuple[Rows, FeatureArray]:
+        """One pass over these photos' labels: the rows that the loss takes, and their targets."""
+        if not self.data.labels.pairs:
+            rows = self.data.reader.shuffled(rows, rng) if rng else rows
+            return rows, self.targets[rows]
+        places, shares = in_twos(self.data.labels.take(rows), rng or np.random.default_rng(0))
+        in_pair = shares.reshape(-1, 2).any(axis=1).repeat(2)
+        targets = np.c_[self.targets[rows[places]] * ~in_pair[:, None], shares]
+        return rows[places], targets.astype(np.float32)
+
+    def _sample_epoch(self, epoch: int) -> tuple[list[BatchPlan], FeatureArray]:
+        """An epoch's steps, and the targets of all their rows."""
         rng = np.random.default_rng([self.settings.seed, self.state.phase, epoch])
-        return sample_epoch(
-            self.data.reader,
-            self.train_rows,
-            self.model.columns,
-            self.batch_size,
-            rng,
-            self._variants,
-        )
+        rows, targets = self._examples(self.train_rows, rng)
+        return sample_epoch(rows, self.model.columns, self.batch_size, rng, self._variants), targets
 
     def _train_epoch(
-        self, title: str, steps: list[BatchPlan], total: int, loader: Loader, train_step: TrainStep
+        self,
+        title: str,
+        steps: list[BatchPlan],
+        targets: FeatureArray,
+        total: int,
+        loader: Loader,
+        train_step: TrainStep,
     ) -> None:
         """Take this rank's part of the epoch's `steps`, less those taken before a resume."""
         done = self.state.phase_step % self.steps_per_epoch
@@ -218,7 +239,9 @@ class Trainer:
             for step, inputs in zip(steps[done:], batches, strict=True):
                 train_step.set_lr(self.state.phase_step, total)
                 train_step.seed_dropout(self.state.step)
-                pending.append(train_step.run(inputs, send(self.targets[step.rows], self.device)))
+                start = self.state.phase_step % self.steps_per_epoch * self.batch_size
+                own = send(targets[start : start + self.batch_size], self.device)
+                pending.append(train_step.run(inputs, own))
                 self.state.step += 1
                 self.state.phase_step += 1
 
@@ -247,9 +270,11 @@ class Trainer:
         return loss, results.metrics(), results.predicted.tolist()
 
     def _mean_loss(self, probabilities: Floats, rows: Rows) -> float:
+        examples, targets = self._examples(rows)
+        probabilities = probabilities[np.searchsorted(rows, examples)]
         logits = torch.tensor(probabilities, device=self.device).clamp(min=1e-12).log().float()
-        targets = send(self.targets[rows], self.device)
-        parts = map(self.loss, logits.split(PHOTOS_PER_LOSS), targets.split(PHOTOS_PER_LOSS))
+        sent = send(targets, self.device)
+        parts = map(self.loss, logits.split(PHOTOS_PER_LOSS), sent.split(PHOTOS_PER_LOSS))
         loss = torch.cat(list(parts)).mean()
         self._check_finite(loss)
         return float(loss)

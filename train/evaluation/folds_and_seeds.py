@@ -9,6 +9,7 @@ import numpy as np
 
 from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Labels
+from foveal.shards.pairs import Pairs
 from foveal.shards.store import Store
 from foveal.train.data.protocols import describe_protocol
 from foveal.train.evaluation.predictions import Predictions, Predictor
@@ -56,12 +57,19 @@ def _pool(folder: Path, folds: Sequence[Predictions], series: Series, store: Sto
     if not folds:
         raise NoPhotos(f"The runs in {folder} trained on every photo in {store.folder}.")
     first, parts = folds[0], [fold.labels for fold in folds]
+    # Only the pairs within a fold count, as each fold trained on the others' photos.
+    starts = np.cumsum([0, *map(len, parts[:-1])])
+    pairs = Pairs(
+        np.concatenate([part.pairs.rows + n for part, n in zip(parts, starts, strict=True)]),
+        np.concatenate([part.pairs.votes for part in parts]),
+    )
     labels = Labels(
         [photo for part in parts for photo in part.ids],
         [split for part in parts for split in part.splits],
         np.concatenate([part.scores for part in parts]),
         np.concatenate([part.votes for part in parts]),
         [group for part in parts for group in part.groups],
+        pairs,
     )
     if len(set(labels.ids)) < len(labels):
         raise FovealError(f"The folds in {folder} overlap. Train them again, with --overwrite.")
@@ -81,4 +89,5 @@ def _pool(folder: Path, folds: Sequence[Predictions], series: Series, store: Sto
         mean_target=np.mean([fold.mean_target for fold in folds], axis=0).tolist(),
         trained_on=np.concatenate([f.trained_on for f in folds if f.trained_on is not None]),
         leaks=[leak for fold in folds for leak in fold.leaks],
+        pairs_touching=len(store.reader([]).labels.pairs),
     )

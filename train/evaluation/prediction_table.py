@@ -1,7 +1,7 @@
 """Reads a table of predictions, from Foveal or from any other method. It imports no torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
@@ -54,7 +54,7 @@ def read_predictions(
     matched = np.flatnonzero(photos != UNMATCHED)
     table, photos = table.take(matched), photos[matched]
     values = read_values(table, keys, column, store.manifest.scale.ratings)
-    given = np.flatnonzero(~np.isnan(values.scores + data.labels.scores[photos]))
+    given = np.flatnonzero(~np.isnan(values.scores) & data.labels.has_label[photos])
     if not len(given):
         raise NoPhotos(f"{path} has no prediction for any labelled photo in {store.folder}.")
     table, photos, values = table.take(given), photos[given], values.take(given)
@@ -64,23 +64,10 @@ def read_predictions(
     task, mean_target = _task(table, values, store, data.labels.take(photos), options.same_scale)
     if is_own:
         data = with_own_splits(data, table, photos)
-    labels, wanted = data.labels.take(photos), rows_in(data, splits, task)
-    outcomes = PhotoResults.of(task, labels, values.probabilities, values.scores)
+    wanted = rows_in(data, splits, task)
     # Foveal's own file may be of another data set, whose train split its run never saw.
     heading, mark = ("trained on", "1") if is_own else ("split", "train")
     stated = _column(table, heading)
-    every_row = Results(
-        model=path.name + (f":{column}" if column else ""),
-        protocol=data.protocol,
-        scale=store.manifest.scale,
-        labels=labels,
-        repeats={"": outcomes if is_own else outcomes.with_correlations()},
-        output_names=values.output_names,
-        task=task,
-        mean_target=mean_target,
-        trained_on=np.array(stated) == mark if stated else None,
-        unmatched=unmatched,
-    )
 
     runs, repeats = (_column(table, "run") if is_own else []) or [""] * len(photos), {}
     for run in dict.fromkeys(runs):
@@ -91,8 +78,22 @@ def read_predictions(
                 f"{path} has no prediction for any photo in the split {', '.join(splits)}. "
                 "Choose another --split, such as all."
             )
-        missing = data.labels.take(wanted[row_of == UNMATCHED]).ids
-        repeats[run] = replace(every_row.take(found), missing=missing)
+        labels, own = data.labels.take(photos[found]), values.take(found)
+        outcomes = PhotoResults.of(task, labels, own.probabilities, own.scores)
+        repeats[run] = Results(
+            model=path.name + (f":{column}" if column else ""),
+            protocol=data.protocol,
+            scale=store.manifest.scale,
+            labels=labels,
+            repeats={"": outcomes if is_own else outcomes.with_correlations()},
+            output_names=values.output_names,
+            task=task,
+            mean_target=mean_target,
+            trained_on=np.array(stated)[found] == mark if stated else None,
+            missing=data.labels.take(wanted[row_of == UNMATCHED]).ids,
+            unmatched=unmatched,
+            pairs_touching=data.pairs_touching(splits),
+        )
     _report_gaps(path, results := as_repeats(repeats), splits)
     return results
 
@@ -167,7 +168,7 @@ def _check_against_labels(table: Table, scores: Floats, labels: Floats, is_own: 
     if np.allclose(scores, labels, atol=LABEL_TOLERANCE):
         warn(f"The scores in {table} equal the labels. For another column, give {table}:COLUMN.")
     actual = table.numbers([table.named("actual", "")])[:, 0] if is_own else labels
-    if not np.allclose(actual, labels, atol=LABEL_TOLERANCE):
+    if not np.allclose(actual, labels, atol=LABEL_TOLERANCE, equal_nan=True):
         warn(
             f"{table} was written for other labels than the store's, which are used. "
             "Check that --shards has the same photos, and not only the same names."
@@ -199,10 +200,12 @@ def _task(
 
 
 def _looks_on_scale(table: Table, scores: Floats, labels: Labels, scale: Scale) -> bool:
-    low, high = scale.ratings[0], scale.ratings[-1]
-    margin, bias = MAX_OVERSHOOT * (high - low), abs(scores.mean() - labels.scores.mean())
+    if not (scored := labels.has_score).any():
+        return False
+    low, high, actual = scale.ratings[0], scale.ratings[-1], labels.scores[scored]
+    margin, bias = MAX_OVERSHOOT * (high - low), abs(scores[scored].mean() - actual.mean())
     inside = ((low - margin <= scores) & (scores <= high + margin)).mean()
-    fits = bool(inside >= NEARLY_ALL and bias <= MAX_BIAS * labels.scores.std())
+    fits = bool(inside >= NEARLY_ALL and bias <= MAX_BIAS * actual.std())
     taken, other = (
         ("the scale of", "--other-scale") if fits else ("another scale than", "--same-scale")
     )

@@ -146,6 +146,7 @@ class Predictor:
             mean_target=card.mean_target,
             trained_on=np.isin(rows, list(known)),
             leaks=list(all_leaks.values()),
+            pairs_touching=data.pairs_touching(splits),
         )
 
     def _without_leaks(self, run: Path, rows: Rows, leaks: Leaks) -> Rows:

@@ -28,11 +28,14 @@ def write_predictions(results: Results, path: Path) -> None:
         columns: dict[str, list[Any]] = {
             "id": labels.ids,
             "split": labels.splits,
-            "actual": outcomes.actual.round(6).tolist(),
+            "actual": [None if np.isnan(a) else a for a in outcomes.actual.round(6).tolist()],
             "predicted": outcomes.predicted.round(6).tolist(),
         }
         for name, flags in ("actual", outcomes.is_high), ("predicted", outcomes.predicted_high):
-            columns[f"{name}_high"] = [int(flag) if results.task else None for flag in flags]
+            known = zip(flags, columns[name], strict=True)
+            columns[f"{name}_high"] = [
+                int(flag) if results.task and score is not None else None for flag, score in known
+            ]
         for name, shares in zip(results.output_names, outcomes.probabilities.T, strict=True):
             columns[f"p_{name}"] = shares.round(6).tolist()
         if results.trained_on is not None:
@@ -66,6 +69,8 @@ def own_task(table: Table, task: Task, labels: Labels, scores: Floats) -> Task |
         tasks.insert(0, replace(task, label_rule="mode"))
     for one in tasks:
         is_high = np.where(one.usable(labels), one.is_high(labels), np.nan)
-        if (is_high == actual).all() and (one.predicts_high(scores) == predicted).all():
+        if (is_high == actual)[labels.has_score].all() and (
+            one.predicts_high(scores) == predicted
+        ).all():
             return one
     return None

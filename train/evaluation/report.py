@@ -10,7 +10,8 @@ from foveal.train.evaluation.statistics import TOO_FEW, WITHIN_NOISE, Report
 from foveal.train.metrics import TITLES
 
 # A comparison shows the first few of these that apply, since all would not fit a page.
-HEADLINE, HEADLINE_COUNT = ("srcc", "lcc", "mae", "accuracy", "balanced_accuracy"), 4
+HEADLINE = ("pair_accuracy", "srcc", "lcc", "mae", "accuracy", "balanced_accuracy")
+HEADLINE_COUNT = 4
 REAL_MARK = " *"
 
 
@@ -21,9 +22,11 @@ def show_evaluation(result: Report) -> None:
     show(f"{result['model']} on {photos}{seen}.")
     if missing := result["missing"]:
         show(f"It has no prediction for {pluralize(len(missing), 'more photo')}.")
+    for note in _pair_notes(result):
+        show(note)
     high = f"High is {result['high']}."
     if not result["same_scale"]:
-        high = "It predicts on another scale than the labels, so only LCC and SRCC apply."
+        high = f"It predicts on another scale than the labels, so only {_of_order(result)} apply."
     show(f"{high} Splits: {result['protocol']}.")
     if repeats := result["repeats"]:
         show(f"Each value is the mean of {len(repeats)} runs, ± their standard deviation.")
@@ -86,9 +89,23 @@ def _gain(row: Report | None) -> str:
     return figure(-row["difference"], None, interval) + (REAL_MARK if is_real else "")
 
 
+def _of_order(result: Report) -> str:
+    return "LCC, SRCC and pair accuracy" if result["n_pairs"] else "LCC and SRCC"
+
+
+def _pair_notes(result: Report) -> Iterator[str]:
+    count, tied, left_out = (result[key] for key in ("n_pairs", "tied_pairs", "pairs_left_out"))
+    if count or tied or left_out:
+        yield (
+            f"Pair accuracy is over {pluralize(count, 'pair')}. Left out: {pluralize(tied, 'tie')}"
+            f", and {pluralize(left_out, 'pair')} with a photo that is not among these."
+        )
+
+
 def _notes(result: Report) -> Iterator[str]:
     runs = result["runs"]
     yield f"On the same {pluralize(result['n'], 'photo')}, with 95% intervals over photos."
+    yield from _pair_notes(runs[0])
     verdicts = {row["verdict"] for pair in result["pairs"] for row in pair["metrics"].values()}
     if verdicts == {TOO_FEW}:
         yield "There are too few photos to say whether a difference is real."
@@ -103,7 +120,7 @@ def _notes(result: Report) -> Iterator[str]:
         if run["trained_on"]:
             yield f"{run['name']} trained on {run['trained_on']:,} of these photos."
         if not run["same_scale"]:
-            yield f"{run['name']} predicts on another scale, so it has only SRCC and LCC."
+            yield f"{run['name']} predicts on another scale, so only {_of_order(run)} apply."
         if run["missing"]:
             yield f"{run['name']} has no prediction for {pluralize(len(run['missing']), 'photo')}."
     if len(rules := {run["high"] for run in runs if run["high"]}) > 1:

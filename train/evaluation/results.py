@@ -14,7 +14,7 @@ from foveal.shards.splits import SPLITS
 from foveal.shards.store import Store
 from foveal.train.data.protocols import LEFT_OUT
 from foveal.train.data.run_data import RunData
-from foveal.train.data.task import Mask, Task
+from foveal.train.data.task import TWO_SIDED, Mask, Task
 from foveal.train.metrics import (
     TITLES,
     Figures,
@@ -50,6 +50,7 @@ class Results:
     leaks: list[str] = field(default_factory=list)  # Copies of training or validation photos.
     missing: list[str] = field(default_factory=list)  # Photos that a table has no prediction for.
     unmatched: list[str] = field(default_factory=list)  # A table's names that fit no photo.
+    pairs_touching: int = 0  # The store's pairs with a photo in the chosen splits.
 
     @property
     def same_scale(self) -> bool:
@@ -80,10 +81,10 @@ class Results:
 
     def slices(self) -> dict[str, Rows]:
         """The photos in each third of the scale. On AVA these are the FF-VEN paper's slices."""
-        if self.scale.kind == "binary":
+        if self.scale.kind in TWO_SIDED:
             return {}
         edges = np.linspace(self.scale.ratings[0], self.scale.ratings[-1], 4)
-        thirds = np.digitize(self.labels.scores, edges[1:-1])
+        thirds = np.where(self.labels.has_score, np.digitize(self.labels.scores, edges[1:-1]), -1)
         return {
             f"[{low:.3g}, {high:.3g}{']' if third == 2 else ')'}": np.flatnonzero(thirds == third)
             for third, (low, high) in enumerate(pairwise(edges))
@@ -132,8 +133,9 @@ def rows_in(data: RunData, splits: Sequence[str], task: Task | None = None) -> R
         check_choice("split", split, (*SPLITS, "all"))
     rows = data.rows((*SPLITS, LEFT_OUT) if "all" in splits else splits, task)
     if not len(rows):
+        what = "pair with both photos" if data.labels.pairs else "photo to evaluate"
         raise NoPhotos(
-            f"{data.store.folder} has no photo to evaluate in the split {', '.join(splits)}. "
+            f"{data.store.folder} has no {what} in the split {', '.join(splits)}. "
             "Choose another --split, such as all."
         )
     return rows
@@ -145,4 +147,4 @@ def default_task(store: Store, *, is_classifier: bool = False) -> tuple[Task, li
     rows = data.rows(["train"])
     labels = data.labels.take(rows if len(rows) else data.rows(SPLITS))
     task = Task.choose(Settings(label_rule="mean"), store.manifest, is_classifier, labels)
-    return task, task.targets(labels).mean(axis=0).tolist()
+    return task, task.mean_target(labels)

@@ -36,7 +36,7 @@ def evaluate(results: Results) -> Report:
 def estimate(results: Results, draws: Draws | None = None) -> Report:
     """The metrics, their intervals over photos, and their standard deviations between repeats."""
     if draws is None:
-        (draws,) = bootstrap([results.measure], results.labels.split_keys)
+        (draws,) = bootstrap([results.measure], results.labels.draw_keys)
     metrics, repeats, sd = results.metrics(), {}, dict.fromkeys(TITLES)
     if len(results.repeats) > 1:
         repeats = {name: repeat.metrics() for name, repeat in results.repeats.items()}
@@ -45,6 +45,7 @@ def estimate(results: Results, draws: Draws | None = None) -> Report:
     intervals = {name: interval_of(draws[name]) for name in TITLES}
     return {
         "n": len(results.labels),
+        "n_pairs": len(results.labels.pairs.decided),
         **metrics,
         "intervals": intervals,
         "sd": sd,
@@ -61,6 +62,8 @@ def _description(results: Results) -> Report:
         "splits": sorted(set(results.labels.splits)),
         "trained_on": None if results.trained_on is None else int(results.trained_on.sum()),
         "also_in_training": results.leaks,
+        "tied_pairs": len(results.labels.pairs) - len(results.labels.pairs.decided),
+        "pairs_left_out": results.pairs_touching - len(results.labels.pairs),
         "missing": results.missing,
         "unmatched": results.unmatched,
     }
@@ -76,7 +79,7 @@ def compare(named: Sequence[tuple[str, Results]]) -> Report:
             for one in several
         ]
     labels = several[0].labels
-    draws = bootstrap([results.measure for results in several], labels.split_keys)
+    draws = bootstrap([results.measure for results in several], labels.draw_keys)
     shared, runs = set(labels.ids), []
     for (name, whole), results, own_draws in zip(named, several, draws, strict=True):
         if left_out := [photo for photo in whole.labels.ids if photo not in shared]:
@@ -88,7 +91,10 @@ def compare(named: Sequence[tuple[str, Results]]) -> Report:
         runs.append({"name": name, **figures, **_description(results), "left_out": left_out})
 
     pairs, unlike = [], []
-    has_enough = len(set(labels.split_keys)) >= MIN_GROUPS_TO_COMPARE
+    # A metric's evidence is the photos that have its kind of label.
+    decided = labels.pairs.decided
+    on_pairs = min(len(decided), len(set(labels.draw_units[decided].flat)))
+    on_scores = len(set(labels.draw_units[labels.has_score]))
     for a, b in combinations(range(len(runs)), 2):
         names = [name for name in TITLES if None not in (runs[a][name], runs[b][name])]
         if _define_high_differently(several[a], several[b]):
@@ -97,6 +103,8 @@ def compare(named: Sequence[tuple[str, Results]]) -> Report:
         metrics = {}
         for name in names:
             interval = interval_of(np.subtract(draws[a][name], draws[b][name]))
+            evidence = on_pairs if name == "pair_accuracy" else on_scores
+            has_enough = evidence >= MIN_GROUPS_TO_COMPARE
             metrics[name] = {
                 "first": runs[a][name],
                 "second": runs[b][name],

@@ -134,6 +134,7 @@ def _fit(plan: RunPlan, folder: Path, last: Checkpoint | None, save_seconds: flo
     ranks = distributed.world_size()
     place = f"{plan.device.type} in {ranks} processes" if ranks > 1 else plan.device
     say(f"Training {card.settings.model} on {place}. Photos: {counts} ({card.protocol}).")
+    _report_pairs(plan)
     _report_copies(plan, folder)
     prepare(plan.device)
     plan.model.to_device(plan.device)
@@ -150,7 +151,7 @@ def _warn_of_no_gain(card: Card, state: TrainState) -> None:
     """Warn if the best checkpoint is no better on validation than a constant answer."""
     if state.best is None or state.constant is None:
         return
-    metric = "balanced_accuracy" if card.task.is_classifier else "rmse"
+    metric = card.task.metric if card.task.is_classifier else "rmse"
     own, constant = state.epochs[state.best].val[metric], state.constant[metric]
     if own is None or constant is None:
         return
@@ -161,6 +162,15 @@ def _warn_of_no_gain(card: Card, state: TrainState) -> None:
             f"{pluralize(card.photos['val'], 'validation photo')} ({TITLES[metric]} {own:.3f} "
             f"against {constant:.3f}). Check the labels, or try more photos or another schedule."
         )
+
+
+def _report_pairs(plan: RunPlan) -> None:
+    data, task = plan.data, plan.card.task
+    if total := len(data.labels.pairs):
+        counts = {s: len(data.labels.take(data.rows([s], task)).pairs) for s in plan.card.photos}
+        within = ", ".join(f"{count:,} {split}" for split, count in counts.items())
+        left_out = total - sum(counts.values())
+        say(f"Pairs: {within}, {left_out:,} left out as their photos are not in one split.")
 
 
 def _report_copies(plan: RunPlan, folder: Path) -> None:

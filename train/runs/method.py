@@ -10,7 +10,7 @@ from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.terminal import warn
 from foveal.train.data.augmentation import AUGMENTATIONS
 from foveal.train.data.task import Task
-from foveal.train.engine.losses import default_loss, get_loss
+from foveal.train.engine.losses import LOSSES, default_loss, get_loss
 from foveal.train.models import MODELS
 from foveal.train.models.base import Model
 from foveal.train.schedule import PHASE_OPTIONS, RIDGE, PhasePlan
@@ -18,7 +18,7 @@ from foveal.train.settings import OPTIMIZERS, Settings, option_name
 
 
 def resolve_method(
-    settings: Settings, model: Model, phases: list[PhasePlan], task: Task
+    settings: Settings, model: Model, phases: list[PhasePlan], task: Task, *, has_pairs: bool
 ) -> Settings:
     """`settings` with the loss and the dropout filled in. An option with no effect is an error."""
     for name in settings.augment:
@@ -40,6 +40,12 @@ def resolve_method(
             )
         return settings
     loss = settings.loss or default_loss(is_classifier=task.is_classifier)
+    if task.scale.kind == "pairs" and loss != default_loss(is_classifier=True):
+        raise FovealError("Pairs train with the Bradley-Terry loss, so leave --loss out.")
+    if has_pairs and loss not in LOSSES:
+        raise FovealError(f"{loss} would be given photos with no score. Leave out --loss or pairs.")
+    if has_pairs and settings.batch_size % 2:
+        raise FovealError("A batch holds both photos of its pairs. Give an even --batch-size.")
     if loss == "rank" and settings.batch_size < 2:
         raise FovealError("--loss rank compares the photos of a batch. Raise --batch-size.")
     _try_loss(loss, task.outputs)

@@ -84,12 +84,13 @@ class RunPlan:
             data.leave_out(copies)
         candidates = data.labels.take(data.rows(["train"]))
         if not candidates:
-            raise FovealError(f"{store.folder} has no photo in the train split.")
+            what = "pair with both photos" if data.labels.pairs else "photo"
+            raise FovealError(f"{store.folder} has no {what} in the train split.")
         task = Task.choose(settings, store.manifest, model_type.is_classifier, candidates)
         rows = {split: data.rows([split], task) for split in ("train", "val", "test")}
         targets = task.targets(data.labels)
         totals = targets[rows["train"]].sum(axis=0)
-        if task.is_classifier and not totals.all():
+        if task.is_classifier and task.scale.kind != "pairs" and not totals.all():
             is_binary = task.scale.kind == "binary"
             fix = "Label more photos" if is_binary else "Choose a --threshold between their means"
             raise FovealError(
@@ -99,7 +100,13 @@ class RunPlan:
         if "fine_tune" in model_type.options:
             settings = replace(settings, fine_tune=bool(settings.fine_tune))
             _check_enough_photos(settings, rows)
-        used = rows["train"], rows["val"]
+        used: list[object] = [
+            [data.digests(r), targets[r].round(9).tolist()] for r in (rows["train"], rows["val"])
+        ]
+        train = data.labels.take(rows["train"])
+        if data.labels.pairs:
+            pairs = train.pairs, data.labels.take(rows["val"]).pairs
+            used += [[each.rows.tolist(), each.votes.tolist()] for each in pairs]
         schedule = _parents_schedules(settings, task)
         torch.manual_seed(settings.seed)
         if model is None:
@@ -107,7 +114,7 @@ class RunPlan:
         else:
             model.reset_head(task.outputs)
         phases = schedule[settings.model] = _plan_phases(model, settings)
-        settings = resolve_method(settings, model, phases, task)
+        settings = resolve_method(settings, model, phases, task, has_pairs=bool(data.labels.pairs))
         card = Card(
             settings=task.resolve(resolve_schedule(settings, phases)),
             schedule=schedule,
@@ -118,8 +125,8 @@ class RunPlan:
             dataset=store.manifest.dataset,
             protocol=data.protocol,
             photos={split: len(rows[split]) for split in rows},
-            mean_target=(totals / totals.sum()).tolist(),
-            data_digest=digest([[data.digests(r), targets[r].round(9).tolist()] for r in used]),
+            mean_target=task.mean_target(train),
+            data_digest=digest(used),
             environment=_environment(device, model),
             stage_versions=store.manifest.recipe.versions_for(views),
             own_code=_own_code_digests(settings),

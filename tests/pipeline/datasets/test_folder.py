@@ -26,10 +26,10 @@ def two_rows(header, a, b):
 @pytest.mark.parametrize(
     ("table", "options", "kind", "ratings", "expected"),
     [
-        (("vote_0,vote_1,vote_2", "1,0,1", "0,0,4"), {}, "votes", (0, 1, 2), [1, 2]),
+        (("vote_0,vote_1,vote_2", "2,0,2", "0,0,4"), {}, "votes", (0, 1, 2), [1, 2]),
         (("1,0,-1", "3,0,1", "0,0,4"), {}, "votes", (-1, 0, 1), [0.5, -1]),
         (("1 star,2 stars,3 stars,mean", "1,,1,2", ",,4,3"), {}, "votes", (1, 2, 3), [2, 3]),
-        (("c2,c3,c4", "1,0,1", "0,0,4"), {"scale": "0-10"}, "votes", (0, 5, 10), [5, 10]),
+        (("c2,c3,c4", "2,0,2", "0,0,4"), {"scale": "0-10"}, "votes", (0, 5, 10), [5, 10]),
         (("meh,ok", "1,1", "0,4"), {"label_column": "meh,ok"}, "votes", (1, 2), [1.5, 2]),
         (("MOS,mos_std,width", "1.2,1,9", "4.8,1,9"), {}, "score", range(1, 6), [1.2, 4.8]),
         (("Note", 3, 97), {"label_column": "note"}, "score", range(0, 101, 10), [3, 97]),
@@ -52,8 +52,8 @@ def test_kinds_of_label(root, table, options, kind, ratings, expected):
     [
         (("score,rating", "1,2", "3,4"), {}, "'score', 'rating'.*--label-column"),
         (("rating1,rating2,rating3", "1,2,3", "3,4,5"), {}, "--rater-column"),
-        (("c2,c3,c4", "1,0,1", "0,0,4"), {}, "--scale 1-3 or --scale 2-4"),
-        (("c1,c2,c4", "1,0,1", "0,0,4"), {}, "even steps"),
+        (("c2,c3,c4", "2,0,2", "0,0,4"), {}, "--scale 1-3 or --scale 2-4"),
+        (("c1,c2,c4", "2,0,2", "0,0,4"), {}, "even steps"),
         (("c1,c2,c3", "1,0,1", "0,-2,4"), {}, "line 3: '-2' in 'c2'"),
         (("score", 3, 7), {"scale": "1-5"}, "line 3: '7'.*--scale"),
         (("score", 3, 7), {"scale": "9-1"}, "not LOW-HIGH"),

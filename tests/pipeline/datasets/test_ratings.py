@@ -175,9 +175,8 @@ def test_numbered_columns_about_something_else_are_passed_over(root, form):
     ],
 )
 def test_pairs_are_no_scores_whichever_columns_are_named(root, header, row):
-    for options in {}, {"photo_column": "1", "label_column": "3"}:
-        with pytest.raises(FovealError, match="compares pairs"):
-            read("folder", root, f"{header}\n{row}\n", **options)
+    with pytest.raises(FovealError, match="compares pairs"):
+        read("folder", root, f"{header}\n{row}\n", photo_column="1", label_column="3")
 
 
 def test_a_columns_position_is_not_looked_for_among_the_headings(tmp_path):

@@ -206,3 +206,21 @@ def test_a_fit_survives_interruptions_and_encodes_no_photo_twice(photos, monkeyp
     words = ["run", f"--shards={run}/shards", f"--out={run}", "--model=siglip", "--overwrite"]
     assert CliRunner().invoke(train_main, [*words, "--protocol=all"]).exit_code == 0
     assert "did not make" in fit(photos, ok=False).stderr
+
+
+@pytest.mark.slow
+def test_a_fit_learns_from_a_gallerys_choices(photos, tmp_path):
+    rows = [f"{n}.png,,,,{'keep' if n % 2 else 'reject'},," for n in range(16)]
+    header = "path,key,fingerprint,group,choice,rating,best"
+    (choices := tmp_path / "choices.csv").write_text("\n".join([header, *rows]))
+    words = fit(photos, "--labels", choices).stdout
+    assert "cross-validated on 64 pairs: pair accuracy" in words and "typical one" in words
+    report = json.loads((photos / "run/foveal-fit.json").read_text())
+    assert report["model"]["value"] > 0.8 > 0.5 > report["baseline"]["value"]
+    assert (report["labels"], report["scale"]) == (["choices.csv"], "pairs of photos")
+
+    rows[1], rows[3] = "1.png,,,,keep,5,", "3.png,,,,keep,3,"
+    choices.write_text("\n".join([header, *rows]))
+    report = json.loads(fit(photos, "--json").stdout)
+    assert (report["metric"], report["also"]["metric"]) == ("pair_accuracy", "srcc")
+    assert report["model"]["value"] > 0.8 and report["scale"] == "scores from 1 to 5"

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from foveal.shards.labels import Labels, Scale
+from foveal.shards.labels import PAIRS_SCALE, Labels, Scale
+from foveal.shards.pairs import Pairs
 from foveal.tools.fit.verdict import in_words, judge
 from foveal.train.data.task import Task
 from foveal.train.models.ridge.regression import fit_ridge
@@ -40,3 +41,17 @@ def test_copies_and_a_lone_good_photo_are_little_evidence():
     scores = np.arange(40.0)
     assert judged(scores, scores, groups=list("abcde" * 8))["verdict"] == "too few"
     assert judged(scores // 39, scores)["verdict"] == "unclear"
+
+
+def test_every_kept_photo_against_every_rejected_one_is_judged_as_their_auc():
+    is_kept, scores = np.arange(30) < 12, np.random.default_rng(0).normal(size=30)
+    scores += is_kept
+    rows = [(a, b) for a in range(12) for b in range(12, 30)]
+    ids, pairs = list(map(str, range(30))), Pairs.summed(rows, [(1, 0)] * len(rows))
+    labels = Labels(ids, ["train"] * 30, np.full(30, np.nan), np.zeros((30, 2)), pairs=pairs)
+    task = Task(PAIRS_SCALE, True, "mean", 0.5)
+    on_pairs = judge(labels, task, scores, -scores, np.zeros(30, bool))
+    on_labels = judged(is_kept, scores, -scores)
+    assert on_pairs["model"]["n"] == 12 * 18
+    assert on_pairs["model"]["interval"] == pytest.approx(on_labels["model"]["interval"])
+    assert on_pairs["comparison"] == on_labels["comparison"]

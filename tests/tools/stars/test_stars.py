@@ -1,5 +1,6 @@
 import io
 import json
+import math
 import os
 import shutil
 import sqlite3
@@ -522,10 +523,12 @@ def test_every_photo_is_learnt_from_or_counted(root):
     for name, stars in sidecars.items():
         (root / f"{name}.xmp").write_bytes(rated(stars))
     found, notes = labels(root)
+    assert math.isnan(found.pop("c.jpg"))
     assert found == {"a.jpg": 5, "both.jpg": 3, "pair.dng": 1, "pair.jpg": 1}
     assert [note.partition(". ")[0] for note in notes] == [
         "Took the labels from 4 photos with your stars: 2 with 1, 1 with 3, 1 with 5.",
-        "Left out 1 photo with no stars, 1 photo that you rejected.",
+        "Took 1 photo that you rejected as worse than those with stars.",
+        "Left out 1 photo with no stars.",
         "Left out 2 photos with ratings that disagree: d.jpg, zero.jpg",
         "Left out 2 photos with a rated sidecar that fits several photos: e.jpg, e.png",
     ]

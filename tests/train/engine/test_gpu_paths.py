@@ -144,7 +144,7 @@ def test_a_graph_a_resume_and_plain_steps_give_one_model_that_a_cpu_agrees_with(
 def test_loading_in_processes_gives_the_same_batches_and_plain_errors(store_copy, monkeypatch):
     model = get_model("double-column")(Settings(backbone="alexnet"), 2)
     reader = store_copy.reader(views_of(model.columns))
-    steps = sample_epoch(reader, np.arange(20), model.columns, 3, np.random.default_rng(0))
+    steps = sample_epoch(np.arange(20), model.columns, 3, np.random.default_rng(0))
     loader = Loader(model, reader, CPU)
     on_threads = list(loader.train_batches(steps))
     predicted = loader.predict(np.arange(3))

@@ -117,7 +117,7 @@ def test_cached_features_are_those_of_the_variant_that_a_step_draws(store, tmp_p
     reader, rows = store.reader(["resized"]), np.arange(20)
     source = Loader(toy.Toy(TOY, 5), reader, CPU)
     variants = variants_for(["flip", "crop"], frozen=True)
-    steps = sample_epoch(reader, rows, toy.Toy.columns, 20, np.random.default_rng(0), variants)
+    steps = sample_epoch(rows, toy.Toy.columns, 20, np.random.default_rng(0), variants)
     assert len(set(steps[0].variants)) > 3
     cached = CachedFeatureLoader(source, rows, tmp_path)
     cached.add(rows, variants)

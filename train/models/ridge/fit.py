@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 from torch import Tensor
 
+from foveal.shards.pairs import Pairs
 from foveal.train.models.base import HeadData
+from foveal.train.models.ridge.bradley_terry import fit_bradley_terry
 from foveal.train.models.ridge.regression import Floats, Ridge
 
 
@@ -20,17 +22,25 @@ def fit_head(
     targets, seen = data.targets, data.seen
     count, variants = len(targets), len(data.features) // len(targets)
     # A photo's variants share its group, so that they never validate each other.
-    groups = np.tile(data.labels.split_keys, variants)
-    fit = partial(solver, data.features, np.tile(mean_level(targets), variants), widths, groups)
+    groups = np.tile(data.labels.draw_keys, variants)
+    scored, pairs = data.labels.has_score, data.labels.pairs
+    levels = np.where(scored, mean_level(targets), np.nan)
+    if pairs:
+        rows = np.concatenate([pairs.rows + n * count for n in range(variants)])
+        solver = partial(fit_bradley_terry, Pairs(rows, np.tile(pairs.votes, (variants, 1))))
+    fit = partial(solver, data.features, np.tile(levels, variants), widths, groups)
     ridge = fit(priors)
     held_out = ridge.out_of_fold[:count]
     if seen.any():  # Only a fit without the priors can hold those photos out.
         held_out = np.where(seen, fit().out_of_fold[:count], held_out)
     # If all the photos are copies of one, none can be held out.
     predictions = np.nan_to_num(held_out, nan=ridge.bias)
-    slopes, offsets = calibrate(predictions, targets)
-    if data.is_classifier:  # Both classes count the same, as in every classifier here.
-        offsets = offsets - np.log(targets.mean(axis=0))
+    if not scored.any():  # A strength is already the logit of beating a typical photo.
+        slopes, offsets = np.array([-0.5, 0.5]), np.zeros(2)
+    else:
+        slopes, offsets = calibrate(predictions[scored], targets[scored])
+        if data.is_classifier:  # Both classes count the same, as in every classifier here.
+            offsets = offsets - np.log(targets[scored].mean(axis=0))
     weights = {
         "whiten.mean": ridge.mean,
         "whiten.std": ridge.scale,

@@ -62,7 +62,7 @@ def fit_ridge(
         raise ValueError(f"A fit needs 2 or more scored rows: got {len(features)} and {count}.")
     ids = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
     priors = np.empty((0, sum(widths))) if priors is None else priors
-    mean, scale, guesses = _summarize(features, widths, priors)
+    mean, scale, guesses = summarize(features, widths, priors)
     if not (np.isfinite(mean).all() and np.isfinite(scores).all()):
         raise ValueError("Features and scores must be finite.")
 
@@ -71,7 +71,7 @@ def fit_ridge(
     targets = np.column_stack([scores, guesses / unit])
     targets -= targets.mean(0)
     solve = _solve_kernel if count <= MAX_KERNEL_ROWS else _solve_gram
-    chunks = partial(_standardized, features, mean, scale)
+    chunks = partial(standardized, features, mean, scale)
     # The kernel form's many small steps stall on several threads, if the machine is busy.
     with threadpool_limits(1 if solve is _solve_kernel else None, "blas"):
         weight, mix, held_out = solve(
@@ -91,14 +91,14 @@ def _chunks(features: FeatureRows) -> Chunks:
         yield rows, np.array(features[rows], dtype=np.float32)
 
 
-def _standardized(features: FeatureRows, mean: Floats, scale: Floats) -> Chunks:
+def standardized(features: FeatureRows, mean: Floats, scale: Floats) -> Chunks:
     for rows, chunk in _chunks(features):
         chunk -= mean
         chunk /= scale
         yield rows, chunk
 
 
-def _summarize(
+def summarize(
     features: FeatureRows, widths: Sequence[int], priors: Floats
 ) -> tuple[Floats, Floats, Floats]:
     """Return the features' (D,) mean and scale, and the priors' (N, P) predictions."""
@@ -119,13 +119,13 @@ def _summarize(
     return (origin + total / count).astype(np.float32), scale.astype(np.float32), guesses
 
 
-def _feature_shares(widths: Sequence[int], tilt: float) -> Floats:
+def feature_shares(widths: Sequence[int], tilt: float) -> Floats:
     """Return (D,) prior variances of the weights, which sum to 1."""
     shares = special.softmax(tilt * np.linspace(-1, 1, len(widths)))
     return np.repeat(shares / widths, widths)
 
 
-def _assign_folds(ids: Ints, folds: int) -> Ints:
+def assign_folds(ids: Ints, folds: int) -> Ints:
     """Deal the groups into folds, largest first, and return each row's fold."""
     sizes = np.bincount(ids)
     shuffled = np.random.default_rng(0).permutation(len(sizes))
@@ -153,12 +153,12 @@ def _solve_kernel(
 ) -> tuple[Floats, Floats, Floats]:
     """Return (D,) weights, the priors' (P,) coefficients and (N,) nested held-out predictions."""
     features = np.concatenate([chunk for _, chunk in chunks()])
-    shares = np.stack([_feature_shares(widths, tilt) for tilt in TILTS])
+    shares = np.stack([feature_shares(widths, tilt) for tilt in TILTS])
     kernels = np.stack([x @ x.T for x in (features * s for s in np.sqrt(shares, dtype="f"))])
 
     held_out = np.empty(len(ids))
     # More folds are less pessimistic, which matters most where they cost least.
-    folds = _assign_folds(ids, 20 if len(ids) <= 200 else 5)
+    folds = assign_folds(ids, 20 if len(ids) <= 200 else 5)
     for fold in np.unique(folds):
         test, train = folds == fold, folds != fold
         duals, mix = _average_candidates(kernels[:, train][:, :, train], targets[train], ids[train])
@@ -212,7 +212,7 @@ def _solve_gram(
     chunks: Callable[[], Chunks], targets: Floats, widths: Sequence[int], ids: Ints
 ) -> tuple[Floats, Floats, Floats]:
     """Return what `_solve_kernel` does, from the candidate that best predicts the first fold."""
-    folds = _assign_folds(ids, 5)
+    folds = assign_folds(ids, 5)
     width, count = sum(widths), folds.max() + 1
     # BLAS fills only the upper triangle, in place, which halves the work.
     grams = [np.zeros((width, width), np.float32, order="F") for _ in range(count)]
@@ -230,7 +230,7 @@ def _solve_gram(
         system = np.zeros((width, width), order="F")
         for fold in kept:
             system += grams[fold]
-        system[np.diag_indices(width)] += penalty / _feature_shares(widths, tilt)
+        system[np.diag_indices(width)] += penalty / feature_shares(widths, tilt)
         factor = linalg.cho_factor(system, overwrite_a=True, check_finite=False)
         return linalg.cho_solve(factor, moments[kept].sum(0), check_finite=False)
 
