@@ -119,7 +119,7 @@ def json_objects(path: Location, text: TextIO) -> NumberedObjects:
 
 
 def parquet_rows(
-    path: Location, file: BinaryIO, *, is_limited: bool = False
+    path: Location, file: BinaryIO, *, is_limited: bool = False, without: str | None = None
 ) -> Iterator[tuple[int, Sequence[Any]]]:
     """The header, then each row's values. A struct's fields are columns of their own."""
     import pyarrow.parquet  # Slow to import, and most tables are text.
@@ -130,8 +130,11 @@ def parquet_rows(
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             size = sum(group.total_byte_size for group in groups)
             check_size(path, size, parquet.metadata.num_rows * parquet.metadata.num_columns)
-        yield 0, parquet.schema_arrow.empty_table().flatten().column_names
-        batches = parquet.iter_batches(PARQUET_BATCH_ROWS, use_threads=False)
+        empty, names = parquet.schema_arrow.empty_table(), None
+        if without in empty.column_names:
+            names = (empty := empty.drop_columns(without)).column_names
+        yield 0, empty.flatten().column_names
+        batches = parquet.iter_batches(PARQUET_BATCH_ROWS, columns=names, use_threads=False)
         tables = (pyarrow.Table.from_batches([batch]).flatten() for batch in batches)
         columns = ([column.to_pylist() for column in table.columns] for table in tables)
         yield from enumerate((row for batch in columns for row in zip(*batch, strict=True)), 1)

@@ -124,7 +124,8 @@ def _records(path: Path) -> formats.NumberedObjects:
         file.seek(0)
         text = io.TextIOWrapper(file, "utf-8-sig", newline="")
         if start.startswith(b"PAR1"):
-            yield from _table_records(path, formats.parquet_rows(path, file), ESCAPED_BYTE)
+            rows = formats.parquet_rows(path, file, without="features")  # They take gigabytes.
+            yield from _table_records(path, rows, ESCAPED_BYTE)
         elif path.suffix.lower() in formats.WORKBOOKS + formats.OTHER_SPREADSHEETS:
             yield from _table_records(path, formats.read_rows(path, None)[0], ESCAPED_IN_EXCEL)
         elif start.startswith((b"[", b"{")):

@@ -18,12 +18,18 @@ GPU_THREADS = 2  # One queues a batch while the other waits for the last one's r
 
 
 def map_batches(
-    function: Callable[[Batch], Result], batches: Iterator[Batch], device: torch.device, cores: int
+    function: Callable[[Batch], Result],
+    batches: Iterator[Batch],
+    device: torch.device,
+    cores: int,
+    *,
+    may_share: bool = True,
 ) -> Iterator[Result]:
     """Like `map`, without gradients, on several threads.
 
     On a CPU each core takes a batch of its own. Cores that share a batch wait for each other after
-    every operation, and for long if a decoder has taken one. With few batches, they do share.
+    every operation, and for long if a decoder has taken one. With few batches, they do share,
+    if `may_share`. That rounds some sums differently.
     """
     on_gpu = backend_of(device).is_accelerator
     first = list(islice(batches, GPU_THREADS if on_gpu else cores))
@@ -33,7 +39,7 @@ def map_batches(
         torch.get_num_threads()  # Otherwise torch sets up a new thread later, and undoes the limit.
         # OpenMP's limit holds for this thread alone. torch's own would reach the host program.
         with (
-            openmp.limit(limits=1 if on_gpu else cores // threads),
+            openmp.limit(limits=cores // threads if may_share and not on_gpu else 1),
             torch.accelerator.device_index(device.index if on_gpu else None),
             torch.inference_mode(),
             torch.autocast(device.type, enabled=False),  # The host program may have turned it on.

@@ -153,9 +153,10 @@ class Scorer:
             inputs, self._batch_size, self._cores, signatures=signs, through=through
         )
         work = partial(self._score, signatures, features)
-        scores = chain.from_iterable(
-            map_batches(work, self._batches(items), self.device, self._cores)
-        )
+        # Features that are kept must not depend on how many photos came with them.
+        batches, may_share = self._batches(items), not self.backbone.cache
+        results = map_batches(work, batches, self.device, self._cores, may_share=may_share)
+        scores = chain.from_iterable(results)
         if keys is None:
             yield from scores
             return

@@ -16,10 +16,11 @@ import torch
 from click.testing import CliRunner
 
 from foveal.pipeline.photos.decoder_pool import DecoderPool
-from foveal.runtime.devices import CPU
+from foveal.runtime.devices import CPU, has_fast_int8
 from foveal.runtime.errors import FovealError
 from foveal.tools import Scorer
 from foveal.tools.cli import main
+from foveal.tools.score_files.reader import read_scores
 from foveal.tools.scorer.cache import BLOCK_BYTES, FOLDERS, Cache
 from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
@@ -76,7 +77,9 @@ def work(monkeypatch):
 
 
 def scored(checkpoint, photos, cache=True, **options):
-    return list(Scorer(checkpoint, CPU, cache=cache, **options).stream(photos, signatures=True))
+    return list(
+        Scorer(checkpoint, CPU, cores=1, cache=cache, **options).stream(photos, signatures=True)
+    )
 
 
 def changed(checkpoint, name):
@@ -124,6 +127,18 @@ def test_other_weights_views_or_kernels_get_their_own_features(toy, photos, work
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "another")
     scored(toy, photo, precision="fp32")
     assert work() == (1, 1, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not has_fast_int8(CPU), reason="this CPU has no int8 kernels")
+def test_the_built_in_model_caches_for_a_lone_photo_what_it_gives_among_others(photos, work):
+    scorer = Scorer(load_builtin("builtin"), CPU, cores=2, cache=True)
+    for photo in photos.iterdir():
+        scorer(photo)
+    work()
+    cached = scored(load_builtin("quality"), photos)
+    assert work() == (0, 0, 0)
+    assert cached == scored(load_builtin("quality"), photos, cache=False)
 
 
 def test_a_file_that_keeps_its_name_size_and_time_is_still_told_apart(toy, tmp_path):
@@ -234,7 +249,8 @@ def test_the_command_caches_files_and_on_request_tars(score, photos, tmp_path, w
 def test_features_go_to_parquet_and_python(toy, score, photos, tmp_path):
     score(photos, "--features", "--out", out := tmp_path / "scores.parquet")
     written = np.array(pyarrow.parquet.read_table(out)["features"].to_pylist(), np.float32)
-    scorer = Scorer(toy, CPU)
+    assert [row.path for row in read_scores(out)] == sorted(map(str, photos.iterdir()))
+    scorer = Scorer(toy, CPU, cache=True)
     results = scorer(photos, features=True)
     assert np.array_equal(written, [result.features for result in results])
     probabilities = scorer.model.predict([[torch.tensor(written)]]).detach()

@@ -32,6 +32,11 @@ def test_batches_share_the_cores_in_order_and_leave_the_hosts_threads_alone(coun
     assert [torch.get_num_threads(), *after] == [before] * 2
 
 
+def test_a_batch_can_be_held_to_one_core():
+    threads = map_batches(lambda _: torch.get_num_threads(), iter([0]), CPU, 4, may_share=False)
+    assert list(threads) == [1]
+
+
 def test_a_single_batch_runs_on_the_callers_thread_without_its_autocast():
     def state(_):
         return threading.current_thread(), torch.is_autocast_enabled("cpu")
