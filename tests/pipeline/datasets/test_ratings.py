@@ -102,7 +102,7 @@ def test_layouts_and_the_scale_that_a_store_gives_back(root, text, options, kind
         (table("stars_1,stars_2,stars_3", "4,,5", "1,1,2"), {}, "two ways"),
         (CUT_SCORES, {}, "Foveal's own scores.*--label-column score"),
         ("path;quality\na.jpg;6,5583\nb.jpg;4,8271", {}, "Foveal's own scores"),
-        (table("other,label", "c.jpg,1", "d.jpg,0"), {}, "pairs"),
+        (table("other,label", "c.jpg,1", "d.jpg,0"), {}, "--pair-columns"),
         (table("rival,label", "c,1", "d,0"), {}, "two photos in a row.*--photo-column"),
         (table("1,2,3", "3,5,4", "1,1,2"), {}, "--rater-column"),
         (table("vote1,vote2,vote3,MOS", "5,5,4,3.7", "1,1,2,3.3"), {}, "line 2.*not the mean"),
