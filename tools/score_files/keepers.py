@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -38,17 +38,29 @@ class Members:
     def best(self, lowest: float = -math.inf) -> Score | None:
         """The best original that scores `lowest` or more: by `quality`, and then by `score`."""
         passing = (member for member in self._members if _score(member) >= lowest)
-        return self._top_original(passing, _merit)
+        return next(self._originals(passing, _merit), None)
+
+    def ranked(self) -> Iterator[Score]:
+        """The originals, from the best down."""
+        return self._originals(self._members, _merit)
+
+    def why(self) -> str:
+        """What puts the best ahead: `quality`, `score`, `order`, or being the only `original`."""
+        best, second = next(ranked := self.ranked()), next(ranked, None)
+        if second is None:
+            return "original"
+        differ = (n for n in ("quality", "score") if getattr(best, n) != getattr(second, n))
+        return next(differ, "order")
 
     def highest(self) -> Score | None:
         """The original with the highest score, up to which a threshold keeps the group."""
-        return self._top_original(self._members, _score)
+        return next(self._originals(self._members, _score), None)
 
-    def _top_original(
+    def _originals(
         self, members: Iterable["_Member"], key: Callable[["_Member"], Any]
-    ) -> Score | None:
+    ) -> Iterator[Score]:
         originals = filter(self._is_original, sorted(members, key=key, reverse=True))
-        return next((member.row for member in originals), None)
+        return (member.row for member in originals)
 
     def _is_original(self, member: "_Member") -> bool:
         """If each is a copy of another, in a circle, then all count as originals."""
