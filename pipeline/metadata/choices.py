@@ -21,7 +21,6 @@ CELLS = {
     "rating": (r"|[1-5]([.,]0+)?", "is not 1 to 5, or empty."),
     "best": (r"|[01]([.,]0+)?", "is not 1 or empty."),
 }
-ABSOLUTE = re.compile(r"/|\w+:/")  # Also a drive or a URL.
 
 Name = tuple[str, str | None]  # A photo's path and key.
 
@@ -77,8 +76,8 @@ def match_choices(
     """The choice for each of these photos that has one. A photo is a path, key and fingerprint.
 
     The file lies far from the photos, and a page holds no absolute path. So a choice is for the
-    photo with its path, or else for the shortest absolute path that ends in it. Their fingerprints
-    must agree, if both have one.
+    photo with the shortest path that ends in its own. Their fingerprints must agree, if both have
+    one.
     """
     by_name, fits = defaultdict(list), defaultdict(set)
     for row in choices:
@@ -86,9 +85,8 @@ def match_choices(
     for path, key, fingerprint in photos:
         for row in by_name.get(_last_part(path, key), ()):
             whole, end = _spelled(path), _spelled(row.path)
-            is_named = whole == end or (ABSOLUTE.match(whole) and whole.endswith(f"/{end}"))
             has_changed = fingerprint and row.fingerprint and fingerprint != row.fingerprint
-            if is_named and not has_changed:
+            if f"/{whole}".endswith(f"/{end}") and not has_changed:
                 distance = whole.count("/") - end.count("/"), (path, key) != (row.path, row.key)
                 fits[row].add((distance, (path, key)))
     matches = {}

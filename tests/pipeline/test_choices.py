@@ -46,6 +46,6 @@ def test_a_choice_finds_its_photo_and_no_copy_of_it(capsys):
     assert found == {("/p/a.jpg", None): top, ("s3://b/0.tar", "0012"): sample}
     assert "left out 1 choice (b.jpg)" in capsys.readouterr().err
     with pytest.raises(FovealError, match="Found no photo"):
-        match_choices([top], [("old/a.jpg", None, "x")])
+        match_choices([top], [("data.jpg", None, "x")])
     with pytest.raises(FovealError, match="fuller path"):
         match_choices([top], [("/p/a.jpg", None, None), ("/q/a.jpg", None, None)])

@@ -6,11 +6,12 @@ import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from foveal.pipeline.metadata.choices import KEEP, Chosen, Name, match_choices, read_choices
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
 from foveal.tools.score_files.changes import check_agree
@@ -33,6 +34,7 @@ REPEATED = f"""
 """
 PASSING = f"SELECT {COLUMNS} FROM distinct_rows WHERE score >= ? ORDER BY score DESC, row"
 MEMBERS = f"SELECT {COLUMNS} FROM distinct_rows WHERE [group] = ? ORDER BY row"
+EVERY = f"SELECT {COLUMNS} FROM distinct_rows"
 ANY_GROUP = "SELECT 1 FROM rows WHERE [group] IS NOT NULL"
 UNGROUP_LONE_ROWS = """
     UPDATE distinct_rows SET [group] = NULL
@@ -49,12 +51,14 @@ class Rule:
     top: int | Fraction | None = None
     min_score: float | None = None
     best_of_group: bool = False
+    choices: Path | None = None
 
 
 class Choice:
     """The rows that pass `min_score`, then the best of each group, and then the `top` of those.
 
-    Rejected photos are passed over. Of rows with equal scores, the earlier is kept.
+    Rejected photos are passed over. Of rows with equal scores, the earlier is kept. A person's
+    `choices` overrule this. The gallery follows the same rule, in tools/preview/choices.js.
     """
 
     def __init__(self, db: sqlite3.Connection, scores: Path, rule: Rule) -> None:
@@ -73,11 +77,17 @@ class Choice:
             total = db.execute(COUNT_GROUPS).fetchone()[0] if rule.best_of_group else self.scored
             top = math.ceil(top * total)
         lowest = -math.inf if rule.min_score is None else rule.min_score
+        self._choices: dict[Name, Chosen] = {}
+        keeps = self._read_choices(rule.choices) if rule.choices else []
+        if rule == Rule(choices=rule.choices):
+            top = 0
         if rule.best_of_group:
-            kept = self._best_of_groups(lowest)
+            passing = self._best_of_groups(lowest)
         else:
-            kept = self._allowed(PASSING, lowest)
-        db.executemany(f"INSERT INTO chosen VALUES ({VALUES})", map(_to_cells, islice(kept, top)))
+            passing = self._allowed(PASSING, lowest)
+        undecided = (row for row in passing if not self._chosen(row).choice)
+        kept = chain(keeps, islice(undecided, top and max(0, top - len(keeps))))
+        db.executemany(f"INSERT INTO chosen VALUES ({VALUES})", map(_to_cells, kept))
         self.count, self.lowest = db.execute("SELECT count(), min(score) FROM chosen").fetchone()
         for note in self._exclusions.notes():
             say(note)
@@ -119,21 +129,41 @@ class Choice:
     def _allowed(self, query: str, value: object) -> Iterator[Score]:
         return filter(self._exclusions.allows, self._select(query, value))
 
+    def _read_choices(self, file: Path) -> list[Score]:
+        """Return the rows that the person kept."""
+        photos = ((str(row.path), row.key, row.fingerprint) for row in self._select(EVERY))
+        self._choices = match_choices(read_choices(file), photos)
+        keeps = (row for row in self._select(EVERY) if self._chosen(row).choice == KEEP)
+        return list(filter(self._exclusions.allows, keeps))
+
+    def _chosen(self, row: Score) -> Chosen:
+        return self._choices.get((str(row.path), row.key)) or Chosen(str(row.path))
+
     def _best_of_groups(self, lowest: float) -> Iterator[Score]:
         """From the highest score down. A group's files are read only once it is reached."""
         self._db.execute("CREATE INDEX by_group ON distinct_rows ([group])")
         self._db.execute(UNGROUP_LONE_ROWS)  # So that `best` stays small.
-        best: dict[str, Score | None] = {}
+        best: dict[str, dict[Score, Score]] = {}
         for row in self._select(PASSING, lowest):
             if row.group is None:
                 if self._exclusions.allows(row):
                     yield row
                 continue
             if row.group not in best:
-                members = list(self._allowed(MEMBERS, row.group))
-                best[row.group] = Members(members, self._find).best(lowest)
-            if row == best[row.group]:
-                yield row
+                best[row.group] = self._stand_in(row.group, lowest)
+            if photo := best[row.group].get(row):
+                yield photo
+
+    def _stand_in(self, group: str, lowest: float) -> dict[Score, Score]:
+        """The photo that stands for a group, if any, by the row whose place it takes."""
+        rows = list(self._allowed(MEMBERS, group))
+        if pick := next((row for row in rows if self._chosen(row).best), None):
+            # It takes the highest place, so that picking a frame never drops its group.
+            return {max(rows, key=lambda row: row.score or 0): pick}
+        if any(self._chosen(row).choice == KEEP for row in rows):
+            return {}
+        left = (row for row in Members(rows, self._find).ranked() if not self._chosen(row).choice)
+        return next(({row: row} for row in left if (row.score or 0) >= lowest), {})
 
     def _check(self, rule: Rule, highest: float | None) -> None:
         if highest is None:

@@ -31,6 +31,7 @@ def _parse_top(_ctx: click.Context, _option: object, text: str | None) -> int | 
     is_flag=True,
     help="Keep one photo of each burst or set of copies: the best by quality, else by score.",
 )
+@click.option("--choices", type=PATH, help="Obey the choices that a gallery saved.")
 @click.option("--out", type=PATH, required=True, help="A new or empty folder.")
 @click.option(
     "--as",
@@ -50,7 +51,9 @@ def select(scores: Path, out: Path, form: str | None, allow_changed: bool, **whi
     from foveal.tools.select.command import select_best
 
     if (rule := Rule(**which)) == Rule():
-        raise click.UsageError("Say which to keep, with --top, --min-score or --best-of-group.")
+        raise click.UsageError(
+            "Say which to keep, with --top, --min-score, --best-of-group or --choices."
+        )
     if not math.isfinite(rule.min_score or 0):
         raise click.UsageError("Give --min-score a number.")
     select_best(scores, rule, out, form, allow_changed)
