@@ -43,7 +43,7 @@ def preview(
     """Write one HTML page about scores, photos or shards.
 
     \b
-    foveal preview scores.csv              a ranked gallery, to pick a threshold from
+    foveal preview scores.csv              a ranked gallery, to choose photos in
     foveal preview photos/ --run RUN       the same, scoring the photos first
     foveal preview photos/                 the views of photos, or of --shards DIR
     foveal preview --shards DIR --run RUN  a run's metrics and errors

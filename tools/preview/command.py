@@ -67,7 +67,7 @@ def score_and_preview(
     checkpoint, device = load_run(run), find_devices(device_name)[0]
     prepare(device)
     card, files = checkpoint.card, list(map(str, expand(paths, report=True)))
-    scores = _score(Scorer(checkpoint, device), files)
+    scores = _score(Scorer(checkpoint, device, cache=True), files)
     readable = [str(score.path) for score in scores if not score.error]
     if not readable:
         raise _no_photo(paths)
@@ -89,7 +89,8 @@ def _score(scorer: Scorer, files: list[str]) -> list[Score]:
             advance(1)
             if score.score is None:
                 warn(f"skipped {score.path}: {score.error}.")
-            scores.append(replace(score, score=score.score and round(score.score, DIGITS)))
+            value, quality = (n and round(n, DIGITS) for n in (score.score, score.quality))
+            scores.append(replace(score, score=value, quality=quality))
     groups = find_groups(scores)
     return [replace(score, group=groups[row]) for row, score in enumerate(scores)]
 

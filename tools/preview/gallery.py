@@ -1,24 +1,60 @@
-"""The ranked gallery of scored photos: its thumbnails, its names and the commands that it shows."""
+"""The ranked gallery of scored photos: its pictures, its names, and what its script is given."""
 
 import os
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from decimal import ROUND_FLOOR, Decimal
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
+from foveal.pipeline.metadata.choices import COLUMNS
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
-from foveal.runtime.text import command, pluralize
-from foveal.tools.preview.ranking import Band, Ranking
+from foveal.runtime.text import command, pluralize, printable, summarize_names
+from foveal.tools.preview.ranking import Ranking, Unshown
 from foveal.tools.preview.thumbnails import Thumbnail, make_thumbnails
 from foveal.tools.score_files.changes import Changes, check_agree
-from foveal.tools.score_files.exclusions import Exclusions
+from foveal.tools.score_files.exclusions import NAMES_SHOWN, Exclusions
 from foveal.tools.score_files.reader import Find
 from foveal.tools.score_files.row import Score
+from foveal.train.builtin import DESCRIPTIONS
 
 # A tar can only be read from its start, so thumbnails come from this many samples' containers.
 MAX_SAMPLES_TO_READ = 20_000
+
+
+class Names:
+    """Names photos without the folder that they share, so that a page reveals no local path."""
+
+    def __init__(self, paths: Collection[str]) -> None:
+        prefix = os.path.commonprefix([path.replace(os.sep, "/") for path in paths])  # noqa: RUF071
+        self.folder = prefix[: prefix.rfind("/") + 1]
+        self._ends = Counter(end for p in paths if self._is_apart(p) for end in _ends(p))
+
+    def shown(self, row: Score) -> str:
+        name = self._short(str(row.path))
+        return printable(name if row.key is None else f"{name}: {row.key}")
+
+    def saved(self, row: Score) -> str:
+        """The `path` in a file of choices. A relative one stays whole, to outlast new folders."""
+        path = str(row.path)
+        return printable(self._short(path) if "://" in path or Path(path).is_absolute() else path)
+
+    def _is_apart(self, path: str) -> bool:
+        """Whether the path is absolute, and has no folder in common with the others."""
+        return self.folder in ("", "/") and os.path.isabs(path)  # noqa: PTH117 - for speed
+
+    def _short(self, path: str) -> str:
+        if not self._is_apart(path):
+            return path[len(self.folder) :]
+        return next((end for end in _ends(path) if self._ends[end] == 1), _ends(path)[-1])
+
+
+def _ends(path: str) -> list[str]:
+    """`c.jpg`, `b/c.jpg` and `a/b/c.jpg`, of `/a/b/c.jpg`."""
+    return list(accumulate(reversed(Path(path).parts[1:]), lambda end, part: f"{part}/{end}"))
 
 
 @dataclass(frozen=True)
@@ -28,33 +64,47 @@ class Gallery:
     ranking: Ranking
     thumbnails: dict[Score, Thumbnail]
     notes: list[str]
-    folder: str  # Every name is shown from here, so that a shared page reveals no local path.
+    names: Names
     file: Path  # Of the scores.
+    scale: str  # What the scores mean.
     score_command: str | None = None  # It writes that file, if that is still to do.
 
     @property
     def has_groups(self) -> bool:
         return len(self.ranking.groups) < len(self.ranking.scores)
 
-    @property
-    def digits(self) -> int:
-        """Enough decimals to tell scores apart between two thresholds."""
-        return max(2, 1 - int(self.ranking.bands[0].threshold.as_tuple().exponent))
+    def figure(self, score: Score) -> str:
+        """A score, rounded down so that it never seems to reach a threshold that drops it."""
+        exponent = min(-2, int(self.ranking.bands[0].threshold.as_tuple().exponent) - 1)
+        return f"{Decimal(repr(score.score)).quantize(Decimal(10) ** exponent, ROUND_FLOOR):f}"
 
-    def name(self, score: Score) -> str:
-        name = str(score.path).removeprefix(self.folder)
-        if self.folder in ("", "/") and os.path.isabs(str(score.path)):  # noqa: PTH117
-            name = Path(name).name  # The photos have no folder in common.
-        return name if score.key is None else f"{name}: {score.key}"
+    def data(self) -> dict[str, Any]:
+        """What the page's script needs."""
+        folder = shortened(Path(self.names.folder)) if "://" not in self.names.folder else ""
+        words = {"scores": printable(command(self.file)), "folder": printable(command(folder))}
+        return {**words, "columns": COLUMNS, "ranking": list(self._entries())}
 
-    def share(self, count: int) -> str:
-        """A percentage of all the photos. It is rounded down, so that 100% means every one."""
-        tenths = 1000 * count // len(self.ranking.scores)
-        return f"{tenths / 10:.1f}%" if tenths else "<0.1%"
-
-    def select_command(self, band: Band) -> str:
-        threshold = f"{band.threshold:f}"
-        return command("foveal", "select", self.file, "--min-score", threshold, "--out", "selected")
+    def _entries(self) -> Iterator[dict[str, Any]]:
+        """A photo's `id` is the place of its card, and its `rank` its place among the originals."""
+        shown = (score for group in self.ranking.shown for score in group.photos)
+        ids = {score: number for number, score in enumerate(shown)}
+        groups = filter(None, (group.members for group in self.ranking.shown))
+        ranks = {score: rank for members in groups for rank, score in enumerate(members.ranked())}
+        for item in self.ranking.in_order():
+            if isinstance(item, Unshown):
+                yield asdict(item)
+                continue
+            yield {
+                "id": ids[item],
+                "score": item.score,
+                "rank": ranks.get(item),
+                "path": self.names.saved(item),
+                "key": printable(item.key or ""),
+                "fingerprint": item.fingerprint,
+                "group": item.group and printable(item.group),
+                "large": self.thumbnails[item].large,
+                "crop": self.thumbnails[item].crop,
+            }
 
 
 def make_gallery(
@@ -66,10 +116,10 @@ def make_gallery(
 ) -> Gallery:
     """Rank these scores, and make thumbnails of at most `room` of them."""
     distinct: dict[tuple[str | None, str | None], Score] = {}  # As `foveal select` counts them.
-    unscored = 0
+    unscored = []
     for row in rows:
         if row.score is None:
-            unscored += 1
+            unscored.append(row)
         else:
             check_agree(distinct.setdefault((row.path, row.key), row), row, file)
     if not distinct:
@@ -85,8 +135,13 @@ def make_gallery(
     starts = zip(sizes, accumulate(sizes.values(), initial=0), strict=False)
     unread = {path for path, start in starts if start >= MAX_SAMPLES_TO_READ}
     ranking = Ranking(scores, room, lambda score: score.path not in unread, find)
-    shown = [score for group in ranking.groups for score in group.shown]
-    thumbnails = make_thumbnails(shown, find, changes)
+    shown = [score for group in ranking.shown for score in group.photos]
+    # The one place that chooses where a crop is cut.
+    spots = {
+        score: (0.5, 0.5) for group in ranking.shown if group.members for score in group.photos
+    }
+    thumbnails = make_thumbnails(shown, spots, find, changes)
+    names = Names({str(row.path) for row in (*distinct.values(), *unscored)})
 
     notes = []
     if len(shown) < len(scores):
@@ -99,7 +154,8 @@ def make_gallery(
             f"that each threshold keeps. {more} The histogram and the counts cover them all."
         )
     if unscored:
-        notes.append(f"Left out {pluralize(unscored, 'photo')} that could not be scored.")
+        listed = summarize_names(list(map(names.shown, unscored)), NAMES_SHOWN)
+        notes.append(f"Left out {pluralize(len(unscored), 'photo')} with no score: {listed}.")
     for note in notes:
         say(note)
     notes += exclusions.notes(with_names=False)  # A page that is shared reveals no local path.
@@ -107,8 +163,8 @@ def make_gallery(
         notes.append(
             f"There is no thumbnail for {pluralize(failed, 'photo')}. The gallery says why."
         )
-    prefix = os.path.commonprefix([str(score.path) for score in shown])  # noqa: RUF071
-    return Gallery(ranking, thumbnails, notes, prefix[: prefix.rfind("/") + 1], file)
+    scale = DESCRIPTIONS.get(scores[0].model or "", "on the scale of the model's own labels")
+    return Gallery(ranking, thumbnails, notes, names, file, scale)
 
 
 def shortened(path: Path) -> Path:

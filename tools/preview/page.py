@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +19,9 @@ if TYPE_CHECKING:  # These import torch, which a page of saved scores does not n
     from foveal.tools.preview.evaluation import Evaluation
     from foveal.tools.preview.tiles import PhotoViews
 
+FOLDER = Path(__file__).parent
+SCRIPTS = ("choices.js", "gallery.js")
+
 
 @dataclass(frozen=True)
 class Page:
@@ -30,7 +35,7 @@ class Page:
 
     def html(self) -> bytes:
         environment = Environment(
-            loader=FileSystemLoader(Path(__file__).parent),
+            loader=FileSystemLoader(FOLDER),
             autoescape=True,
             undefined=StrictUndefined,
             trim_blocks=True,
@@ -42,4 +47,8 @@ class Page:
             "pluralize": pluralize,
             "thousands": "{:,}".format,
         }
-        return environment.get_template("page.html").render(vars(self)).encode()
+        script = "".join((FOLDER / name).read_text("utf-8") for name in SCRIPTS)
+        # The page's policy lets no script run but the one with this digest.
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        template = environment.get_template("page.html")
+        return template.render(vars(self), script=script, digest=digest).encode()

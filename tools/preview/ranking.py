@@ -1,30 +1,32 @@
 """Ranks scored photos between round thresholds, and chooses those that a gallery has room for."""
 
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import chain, count, zip_longest
+from itertools import chain, count, groupby, zip_longest
 from math import floor
 
 from foveal.tools.score_files.keepers import Members
 from foveal.tools.score_files.reader import Find
 from foveal.tools.score_files.row import Score
 
-MIN_THRESHOLDS, MAX_THRESHOLDS = 6, 25
-PHOTOS_PER_THRESHOLD = 6  # With fewer, the gallery would be more lines than photos.
+MAX_THRESHOLDS = 25
 SHARE_FOR_BEST = 0.25  # Of the room in a gallery that cannot show every photo.
-MAX_OF_GROUP = 6  # In such a gallery, so that one long burst does not fill it.
+MAX_OF_GROUP = 100  # In such a gallery, so that one long burst does not fill it.
 
 
 @dataclass
 class Group:
-    """Photos that share a `group`, or one photo that has none, from the highest score down."""
+    """Photos that share a `group`, or one photo that has none, from the highest score down.
+
+    It is shown whole or not at all, so that a person who picks its best has seen every frame.
+    """
 
     photos: list[Score]
-    shown: list[Score] = field(default_factory=list)
-    best: Score | None = None  # What `--best-of-group` keeps, if there are several photos.
+    members: Members | None = None  # If there are several photos.
+    is_shown: bool = False
 
 
 @dataclass
@@ -37,20 +39,16 @@ class Band:
     threshold: Decimal
     photos: int = 0
     groups: list[Group] = field(default_factory=list)
-    # What `foveal select --min-score` keeps, without `--best-of-group` and with it.
-    keeps: int = 0
-    keeps_groups: int = 0
 
-    def with_gaps(self) -> Iterator[Group | int]:
-        """The groups that are shown, and between them the counts of photos that are not."""
-        gap = 0
-        for group in self.groups:
-            if group.shown:
-                yield from (gap, group) if gap else (group,)
-                gap = 0
-            gap += len(group.photos) - len(group.shown)
-        if gap:
-            yield gap
+
+@dataclass
+class Unshown:
+    """Photos of one band that follow each other in the ranking, and are only counted."""
+
+    score: float
+    photos: int
+    best: int  # How many stand for their groups under `--best-of-group --top`.
+    highest: int  # Likewise under `--best-of-group --min-score`.
 
 
 def value(score: Score) -> float:
@@ -66,72 +64,78 @@ class Ranking:
 
     def __init__(
         self,
-        scores: Iterable[Score],
+        scores: list[Score],
         room: int,
         can_show: Callable[[Score], bool] = bool,
         find: Find = str,
     ) -> None:
         self.scores = sorted(scores, key=value, reverse=True)
-        most = min(max(len(self.scores) // PHOTOS_PER_THRESHOLD, MIN_THRESHOLDS), MAX_THRESHOLDS)
-        thresholds = _round_thresholds(value(self.scores[-1]), value(self.scores[0]), most)
+        thresholds = _round_thresholds(value(self.scores[-1]), value(self.scores[0]))
         self._edges = list(map(float, thresholds))
         self.bands = [Band(threshold) for threshold in reversed(thresholds)]
 
-        members: dict[str, list[Score]] = defaultdict(list)
+        rows: dict[str | None, list[Score]] = defaultdict(list)  # In the order that `select` has.
+        for score in scores:
+            rows[score.group].append(score)
         self.groups: list[Group] = []
         for score in self.scores:
             band = self.bands[self.band_of(score)]
             band.photos += 1
-            photos = [] if score.group is None else members[score.group]
-            if not photos:
-                self.groups.append(Group(photos))
+            if photos := [score] if score.group is None else rows.pop(score.group, None):
+                members = Members(photos, find) if len(photos) > 1 else None
+                self.groups.append(Group(sorted(photos, key=value, reverse=True), members))
                 band.groups.append(self.groups[-1])
-            photos.append(score)
-
-        originals = Counter[int]()  # A copy that outscores its original does not keep a group.
-        for group in self.groups:
-            highest: Score | None = group.photos[0]
-            if len(group.photos) > 1:
-                choice = Members(group.photos, find)
-                group.best, highest = choice.best(), choice.highest()
-            originals[self.band_of(highest or group.photos[0])] += 1
-
-        keeps = keeps_groups = 0
-        for number, band in enumerate(self.bands):
-            band.keeps = keeps = keeps + band.photos
-            band.keeps_groups = keeps_groups = keeps_groups + originals[number]
         self._choose(room, can_show)
+        self.shown = [group for group in self.groups if group.is_shown]
 
     def band_of(self, score: Score) -> int:
         """The index of the highest threshold that keeps this photo."""
         return len(self._edges) - bisect_right(self._edges, value(score))
 
+    def with_gaps(self) -> Iterator[Group | int]:
+        """The groups that are shown, and between them the counts of photos that are not."""
+        for is_shown, run in groupby(self.groups, lambda group: group.is_shown):
+            groups = list(run)
+            yield from groups if is_shown else [sum(len(group.photos) for group in groups)]
+
+    def in_order(self) -> Iterator[Score | Unshown]:
+        """Every photo in the order that `foveal select` takes them, in a list of bounded length."""
+        shown = {score for group in self.shown for score in group.photos}
+        unshown = [group for group in self.groups if not group.is_shown]
+        best = {group.members.best() if group.members else group.photos[0] for group in unshown}
+        highest = {g.members.highest() if g.members else g.photos[0] for g in unshown}
+        for (is_shown, _), run in groupby(self.scores, lambda s: (s in shown, self.band_of(s))):
+            if is_shown:
+                yield from run
+            else:
+                rows = list(run)
+                counts = (len(kind.intersection(rows)) for kind in (best, highest))
+                yield Unshown(value(rows[0]), len(rows), *counts)
+
     def _choose(self, room: int, can_show: Callable[[Score], bool]) -> None:
         """Show the best photos, then the lowest that each threshold keeps, by turns."""
         all_fit = len(self.scores) <= room
+        largest = room if all_fit else MAX_OF_GROUP
 
         def showable(groups: Iterable[Group]) -> Iterator[Group]:
-            return (group for group in groups if can_show(group.photos[0]))
+            return (g for g in groups if len(g.photos) <= largest and all(map(can_show, g.photos)))
 
-        def fill(groups: Iterable[Group], room: int) -> int:
-            """Return the room that is left."""
+        def fill(groups: Iterable[Group], room: int, until: int) -> int:
+            """Show groups `until` this much room is left, and return the room that is."""
             for group in groups:
-                if not room:
+                if room <= until:
                     break
-                if not group.shown:
-                    group.shown = (
-                        group.photos if all_fit else group.photos[: min(MAX_OF_GROUP, room)]
-                    )
-                    room -= len(group.shown)
+                if not group.is_shown and len(group.photos) <= room:
+                    group.is_shown = True
+                    room -= len(group.photos)
             return room
 
-        for_best = room if all_fit else max(1, int(SHARE_FOR_BEST * room))
-        room -= for_best - fill(showable(self.groups), for_best)
+        room = fill(showable(self.groups), room, 0 if all_fit else int((1 - SHARE_FOR_BEST) * room))
         turns = zip_longest(*(showable(reversed(band.groups)) for band in reversed(self.bands)))
-        fill(filter(None, chain.from_iterable(turns)), room)
+        fill(filter(None, chain.from_iterable(turns)), room, 0)
 
 
-def _round_thresholds(low: float, high: float, most: int) -> list[Decimal]:
+def _round_thresholds(low: float, high: float) -> list[Decimal]:
     """Even steps of 1, 2 or 5 in some decimal place, in rising order. The first keeps everything.
 
     They are decimals, so that the number in a command is the one that was counted with.
@@ -139,6 +143,6 @@ def _round_thresholds(low: float, high: float, most: int) -> list[Decimal]:
     steps = (Decimal(digit).scaleb(power) for power in count(-4) for digit in (1, 2, 5))
     for step in steps:
         first, last = (floor(Decimal(repr(end)) / step) for end in (low, high))
-        if last - first < most:
+        if last - first < MAX_THRESHOLDS:
             break
     return [multiple * step for multiple in range(first, last + 1)]

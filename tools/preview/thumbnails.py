@@ -1,23 +1,21 @@
-"""Small JPEGs for a page. They are encoded from pixels alone, so they hold no metadata."""
+"""The JPEGs in a page. They are encoded from pixels alone, so they hold no metadata."""
 
 import base64
 import io
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 from PIL import Image
 
 from foveal.pipeline.photos.decoder_pool import DecoderPool
-from foveal.pipeline.photos.decoding import Rejected, read_header
-from foveal.pipeline.photos.decoding.formats import identify
-from foveal.pipeline.photos.decoding.heif import open_heic
-from foveal.pipeline.photos.decoding.reasons import rejecting_damage
-from foveal.pipeline.photos.photo import Photo
+from foveal.pipeline.photos.decoding import Rejected, open_image, to_srgb
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
-from foveal.runtime.storage import Location, storage
 from foveal.runtime.terminal import progress, say, warn
 from foveal.runtime.text import pluralize, summarize_names
 from foveal.runtime.threads import core_count, map_ahead
@@ -27,38 +25,25 @@ from foveal.tools.score_files.changes import Changes
 from foveal.tools.score_files.reader import Find
 from foveal.tools.score_files.row import Score
 
-SIDE, QUALITY = 256, 75
-SMALLEST_COPY = 160, 160
+SIDE, LARGE_SIDE, CROP_SIDE = 256, 1600, 512
+QUALITY, CROP_QUALITY, CROWDED_QUALITY = 75, 85, 55
+PIXELS_PER_BYTE = 10  # In the data URL of a plain photo. It sets the first size that is tried.
+PAGE_BYTES = 100_000_000  # Only thumbnails may go past it.
 CHANGED = "changed since it was scored"
 
 Content = str | bytes | Rejected  # A file, its content, or why there is neither.
+Spot = tuple[float, float]  # As shares of a photo's width and height.
 
 
 @dataclass(frozen=True)
 class Thumbnail:
-    """A photo's data URL, or the reason why it has none."""
+    """A photo's data URLs, or the reason why it has none."""
 
     url: str | None = None
+    large: str | None = None
+    crop: str | None = None  # At full resolution.
+    size: tuple[int, int] | None = None  # Of the original.
     error: str | None = None
-
-
-class ThumbnailIngest(Ingest):
-    """Decodes a JPEG at its smallest scale that will do, and takes a HEIC's own small copy.
-
-    That is several times quicker than the decode for a model, whose pixels have to be accurate.
-    """
-
-    def from_file(self, source: Location | bytes) -> Photo:
-        with (
-            suppress(Rejected, OSError),
-            io.BytesIO(source) if isinstance(source, bytes) else storage(source).open() as file,
-            rejecting_damage(),
-        ):
-            is_heic = identify(file) == "HEIF"
-            image = open_heic(file) if is_heic else read_header(file)
-            if image and image.draft(None, SMALLEST_COPY if is_heic else (SIDE, SIDE)):
-                return self.from_image(image)
-        return super().from_file(source)
 
 
 def data_url(image: Image.Image, side: int = 480, quality: int = 88) -> str:
@@ -70,17 +55,49 @@ def data_url(image: Image.Image, side: int = 480, quality: int = 88) -> str:
     return f"data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}"
 
 
-def _thumbnail_url(file: Location | bytes) -> str:
-    return data_url(ThumbnailIngest(SIDE, REDUCED).from_file(file).image, SIDE, QUALITY)
+def _thumbnail(source: Path | bytes, share: int, spot: Spot | None) -> Thumbnail:
+    """The thumbnail, a crop of at most `share` bytes, and a large copy in the room that is left."""
+    room, crop = 2 * share if spot else share, None
+    side = min(max(math.isqrt(room * PIXELS_PER_BYTE), SIDE), LARGE_SIDE)
+    photo = Ingest(side, REDUCED).from_file(source)
+    if spot and photo.original_size:
+        with suppress(Rejected, OSError):  # A photo may be too large to decode whole.
+            file = io.BytesIO(source if isinstance(source, bytes) else source.read_bytes())
+            whole = to_srgb(open_image(file, max(photo.original_size)))
+            crop = _within(share, partial(_crop_url, whole, spot), CROP_SIDE)
+    url = data_url(photo.image, SIDE, QUALITY)
+    room -= len(url) + len(crop or "")
+    quality = QUALITY if side == LARGE_SIDE else CROWDED_QUALITY
+    large = _within(room, partial(data_url, photo.image, quality=quality), max(photo.image.size))
+    return Thumbnail(url, large, crop, photo.original_size)
+
+
+def _crop_url(image: Image.Image, spot: Spot, side: int) -> str:
+    """A square around the spot, which is moved to lie within the image."""
+    width, height = min(side, image.width), min(side, image.height)
+    left = min(max(0, round(spot[0] * image.width - width / 2)), image.width - width)
+    top = min(max(0, round(spot[1] * image.height - height / 2)), image.height - height)
+    return data_url(image.crop((left, top, left + width, top + height)), side, CROP_QUALITY)
+
+
+def _within(room: int, encode: Callable[[int], str], side: int) -> str | None:
+    """Encode at this side or a smaller one that fits, unless that is no more than a thumbnail's."""
+    while side > SIDE and room > 0:
+        if len(url := encode(side)) <= room:
+            return url
+        side = int(0.95 * side * math.sqrt(room / len(url)))
+    return None
 
 
 def make_thumbnails(
     scores: Sequence[Score],
+    spots: Mapping[Score, Spot],
     find: Find,
     changes: Changes | None = None,
 ) -> dict[Score, Thumbnail]:
-    """Decode these photos and samples. `find` says where a score's `path` leads."""
+    """Decode these photos and samples, and crop those that have `spots`."""
     decoders = DecoderPool()
+    share = PAGE_BYTES // max(1, len(scores) + len(spots))  # A photo with a crop gets two.
 
     def make(item: tuple[Score, Content]) -> tuple[Score, Thumbnail]:
         score, content = item
@@ -88,8 +105,8 @@ def make_thumbnails(
             return score, Thumbnail(error=str(content))
         if changes and changes.has_changed(score, content if isinstance(content, bytes) else None):
             return score, Thumbnail(error=CHANGED)
-        (url,) = decoders.map(_thumbnail_url, [content])
-        return score, Thumbnail(error=str(url)) if isinstance(url, Rejected) else Thumbnail(url)
+        (made,) = decoders.map(partial(_thumbnail, share=share, spot=spots.get(score)), [content])
+        return score, Thumbnail(error=str(made)) if isinstance(made, Rejected) else made
 
     thumbnails = {}
     contents, threads = _contents(scores, find), core_count()

@@ -19,6 +19,17 @@ from foveal.shards.store import Store
 from foveal.train.models.inputs import model_input, views_of
 
 BOX_COLOURS = {"center": "#ffffff", "crop0": "#ff5c5c", "crop1": "#ffd23f", "crop2": "#3bceff"}
+EXPLANATIONS = {
+    "photo": "At working size, with a box for each crop",
+    "resized": "The whole photo, warped to a square",
+    "padded": "The whole photo, on a black square",
+    "center": "A crop from the middle",
+    **dict.fromkeys(("crop0", "crop1", "crop2"), "A crop from a random place"),
+    "spectral": "Bright where a region stands out",
+    "finegrained": "Bright where a detail stands out",
+    "interest": "Bright where ResNet50 finds the subject",
+    "enhanced": "Sharpened on the subject, blurred elsewhere",
+}
 CAPTION_HEIGHT = 26
 TILE, GAP = 224, 6
 
@@ -50,6 +61,13 @@ class PhotoViews:
             elif array.dtype == np.uint8 and array.ndim > 1 and array.shape[2:] in ((), (3,)):
                 tiles[view] = Image.fromarray(array)
         return tiles
+
+    @staticmethod
+    def explain(name: str) -> str:
+        """What a tile shows. A model's input may be a view that others weight."""
+        view, *weights = name.split("*")
+        explanation = EXPLANATIONS.get(view, "Made by a stage of your own")
+        return ", times ".join((explanation, *weights))
 
     def _with_boxes(self, views: Sequence[str]) -> Image.Image:
         image = self.photo.image.copy()

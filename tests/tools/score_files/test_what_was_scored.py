@@ -157,7 +157,7 @@ def test_rejected_photos_are_named_and_others_take_their_places():
     assert "Nothing is left" in foveal("select", "s.csv", "--min-score=4", "--out=none", ok=False)
     gallery = page()
     assert gallery.count("<img") == 3 and "2 photos that you rejected" in gallery
-    assert "<b>2.0</b> or more keeps <b>2 photos" in gallery
+    assert re.findall('class="name">(.*?)<', gallery) == ["2.jpg", "1.jpg", "0.jpg"]
 
 
 def test_a_rejection_in_a_sidecar_of_several_photos_counts():
@@ -254,5 +254,5 @@ def test_a_threshold_never_keeps_a_copy_in_place_of_its_original():
     rows = "0.jpg,4,g,1600,1200", "1.jpg,6,g,400,300", "2.jpg,6,h,400,300"
     write_rows([f"photos/{row}" for row in rows], "path,score,group,width,height")
     assert selected("--best-of-group", "--min-score=6") == ["2.jpg"]
-    assert re.search(r"<b>6.0</b> or more keeps <b>2 photos.*?, or 1 with", gallery := page())
-    assert re.search(r'· best of 2.*?class="name">(.*?)<', gallery, re.DOTALL)[1] == "0.jpg"
+    before, _ = page().split("best: the rest are lesser copies")
+    assert re.findall('class="name">(.*?)<', before)[-1] == "0.jpg"
