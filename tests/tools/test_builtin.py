@@ -185,7 +185,8 @@ def test_spoiled_copies_and_pages_score_below_the_original(scorer, name):
 
 
 @pytest.mark.slow
-def test_the_graph_gives_every_score(scorer):
+def test_the_graph_gives_every_score():
+    scorer = Scorer.load(device="cpu", precision="fp32")  # A graph merges no tokens.
     invoke(cli, "export")
     session = onnxruntime.InferenceSession("model.onnx")
     images, names = np.array([picture(n, (224, 224)) for n in range(3)]), ["score", *NAMES[1:]]
@@ -212,7 +213,7 @@ def test_a_download_that_fails_is_one_line(tmp_path):
     offline = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1", "FOVEAL_WEIGHTS": ""}
     done = run("foveal", "score", PHOTOS, ok=False, env=os.environ | offline)
     size, error = done.stderr.splitlines()
-    assert "813 MB" in size and "Could not download" in error
+    assert "372 MB" in size and "Could not download" in error
 
 
 def test_a_missing_picture_is_fetched_and_cut_to_what_was_rated(tmp_path):

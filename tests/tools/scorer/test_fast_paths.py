@@ -1,6 +1,7 @@
 import io
 import pickle
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -61,7 +62,8 @@ def test_decoders_that_resize_give_the_same_view_and_signature():
 @pytest.mark.slow
 def test_siglip_is_near_fp32_and_the_same_alone_in_a_batch_as_bytes_and_once_pickled():
     photos = [picture(number) for number in range(5)]
-    scorer = Scorer(load_builtin("builtin"), CPU, cores=2)
+    as_run = replace(load_builtin("builtin"), builtin=None)  # So that it merges no tokens.
+    scorer = Scorer(as_run, CPU, cores=2)
     scores = [score.score for score in scorer(photos)]
     exact = [score.score for score in Scorer.load(device="cpu", precision="fp32")(photos)]
     assert np.abs(np.subtract(scores, exact)).max() < 0.06

@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from timm.models import VisionTransformer
 from torch import nn
 from torch.nn import functional
 
 from foveal.runtime.devices import CPU, has_fast_int8
 from foveal.train.models.siglip.int8 import Int8Linear, quantize
+from tests.train.models.test_transformer import small_pair
 
 pytestmark = pytest.mark.skipif(not has_fast_int8(CPU), reason="this CPU has no int8 kernels")
 
@@ -40,10 +40,7 @@ def test_a_photo_does_not_depend_on_its_batch_and_zeros_give_the_bias():
 
 @pytest.fixture
 def vit():
-    torch.manual_seed(0)
-    shape = {"img_size": 32, "embed_dim": 64, "depth": 2, "num_heads": 2, "num_classes": 0}
-    model = VisionTransformer(**shape, global_pool="map", class_token=False, act_layer="gelu_tanh")
-    return model.eval().requires_grad_(False)
+    return small_pair(32)[0]
 
 
 def test_a_network_stays_close_to_fp32(vit, capsys):

@@ -1,22 +1,20 @@
 """The recommended model: shallow and deep features of SigLIP, and a head fitted by ridge."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from safetensors import safe_open
-from timm import create_model
-from timm.layers import resample_abs_pos_embed
 from torch import Tensor
 
 from foveal.runtime.weights import PINS, Origin, find_weights
-from foveal.train.models.ridge.features import block_widths
+from foveal.train.models.ridge.features import DEPTHS, STATISTICS_WIDTH, image_statistics
 from foveal.train.models.ridge.model import RidgeModel
 from foveal.train.models.siglip.int8 import quantize
-from foveal.train.models.timm_model import timm_config
+from foveal.train.models.siglip.transformer import PATCH, Transformer
 from foveal.train.settings import Settings
 
 SIGLIP = "google/siglip-base-patch16-224"
-ARCHITECTURE = "vit_base_patch16_siglip_224"
 # timm's name for each layer, and that in Google's file.
 BLOCK_LAYERS = {
     "norm1": "layer_norm1",
@@ -45,16 +43,14 @@ class Siglip(RidgeModel):
         return SIGLIP if settings.backbone in (None, SIGLIP) else super().backbone_for(settings)
 
     def backbone_config(self) -> Any:
-        return timm_config(f"{ARCHITECTURE}.webli" if self.backbone == SIGLIP else self.backbone)
+        if self.backbone != SIGLIP:
+            return super().backbone_config()
+        return SimpleNamespace(mean=(0.5,) * 3, std=(0.5,) * 3)
 
     def create_trunk(self, **options: Any) -> Any:
         if self.backbone != SIGLIP:
             return super().create_trunk(**options)
-        with torch.device("meta"):  # Random first weights would take a second.
-            trunk = create_model(
-                ARCHITECTURE, num_classes=0, img_size=self.input_size, act_layer="gelu_tanh"
-            )
-        return trunk.to_empty(device="cpu").eval()
+        return Transformer(self.input_size).eval()
 
     def load_pretrained(self) -> list[Origin]:
         if self.backbone != SIGLIP:
@@ -65,23 +61,37 @@ class Siglip(RidgeModel):
             safe_open(weights.file, "pt") as file,
         ):
             state = _in_timms_layout(file, len(self.trunk.blocks))
-            grid = self.trunk.patch_embed.grid_size  # At 224 px, the embeddings stay as they are.
-            state["pos_embed"] = resample_abs_pos_embed(
-                state["pos_embed"], grid, num_prefix_tokens=0
-            )
+            if state["pos_embed"].shape != self.trunk.pos_embed.shape:
+                from timm.layers import resample_abs_pos_embed  # Slow to import.
+
+                grid = [self.input_size // PATCH] * 2
+                state["pos_embed"] = resample_abs_pos_embed(
+                    state["pos_embed"], grid, num_prefix_tokens=0
+                )
             self.trunk.load_state_dict(state)
         self.backbone_is_pretrained = True
         origin = weights.origin()
         self.has_pinned_weights = origin.sha256 == PINS[SIGLIP].sha256
         return [origin]
 
+    def extract(self, images: Tensor) -> Tensor:
+        if self.backbone != SIGLIP:
+            return super().extract(images)
+        statistics = image_statistics(images.permute(0, 3, 1, 2) / 255, self.filters)
+        return torch.cat([statistics, self.trunk(self.normalise(images))], dim=1)
+
     def feature_widths(self) -> list[int]:
-        # SigLIP's trunk has no weights yet, so it cannot be measured.
-        return block_widths(self.trunk) if self.backbone == SIGLIP else super().feature_widths()
+        if self.backbone != SIGLIP:
+            return super().feature_widths()
+        return [STATISTICS_WIDTH, *[self.trunk.pos_embed.shape[2]] * (len(DEPTHS) + 1)]
 
     def quantize(self) -> bool:
         # The loss of accuracy is known only for this network.
         return type(self) is Siglip and self.backbone == SIGLIP and quantize(self.trunk)
+
+    def merge_tokens(self) -> bool:
+        self.trunk.merges = True
+        return True
 
 
 def _in_timms_layout(file: Any, depth: int) -> dict[str, Tensor]:

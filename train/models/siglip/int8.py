@@ -7,19 +7,19 @@ on its batch.
 from functools import cache, reduce
 
 import torch
-from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
 from foveal.runtime.terminal import warn
+from foveal.train.models.siglip.transformer import Linear, Transformer
 
 ROTATED_TOGETHER = 16  # Channels. More cost time, and gain little.
 TEST_TOKENS = 16
 MAX_TEST_ERROR = 0.1  # Relative to fp32. Rounding gives a few hundredths.
 
 
-def quantize(vit: VisionTransformer) -> bool:
-    """Replace the large linear layers of a ViT whose activation is GELU in its tanh form.
+def quantize(vit: Transformer) -> bool:
+    """Replace the large linear layers.
 
     The operators are private to torch, and may change. If they fail, it replaces no layer, warns
     and returns False.
@@ -89,7 +89,8 @@ class Int8Linear(nn.Module):
 
     def _multiply(self, tokens: Tensor, scale: float, bias: Tensor | None) -> Tensor:
         # oneDNN is fast only for unsigned inputs. The half makes truncation round.
-        unsigned = tokens.add_(self.levels + 0.5).to(torch.uint8)
+        # torch converts three times as fast by way of int16.
+        unsigned = tokens.add_(self.levels + 0.5).to(torch.int16).to(torch.uint8)
         activation = ("gelu", (), "tanh") if self.gelu else ("none", (), "")
         weight = self.weight, self.scales, self.zero_points
         return torch.ops.onednn.qlinear_pointwise(
@@ -123,7 +124,7 @@ def input_levels() -> int:
     Without VNNI instructions, pairs of products are added in 16 bits. That saturates often at 127
     levels. At 95 it is rare, and costs less accuracy than the 63 levels that would rule it out.
     """
-    layer = nn.utils.skip_init(nn.Linear, ROTATED_TOGETHER, ROTATED_TOGETHER)
+    layer = Linear(ROTATED_TOGETHER, ROTATED_TOGETHER)
     # These rotate to rows of equal values, whose products are the largest that there can be.
     layer.weight.data.zero_()[:, 0], layer.bias.data[:] = 1, 0
     product = Int8Linear(layer, levels=127)(layer.weight.data[None])
