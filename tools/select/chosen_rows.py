@@ -11,7 +11,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from foveal.pipeline.metadata.choices import KEEP, Chosen, Name, match_choices, read_choices
+from foveal.pipeline.metadata.choices import KEEP, REJECT, Chosen, Name, match_choices, read_choices
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
 from foveal.tools.score_files.changes import check_agree
@@ -156,7 +156,12 @@ class Choice:
 
     def _stand_in(self, group: str, lowest: float) -> dict[Score, Score]:
         """The photo that stands for a group, if any, by the row whose place it takes."""
-        rows = list(self._allowed(MEMBERS, group))
+        # The gallery showed a photo that was rejected there, even if a sidecar has since said so.
+        rows = [
+            row
+            for row in self._select(MEMBERS, group)
+            if self._chosen(row).choice == REJECT or self._exclusions.allows(row)
+        ]
         if pick := next((row for row in rows if self._chosen(row).best), None):
             # It takes the highest place, so that picking a frame never drops its group.
             return {max(rows, key=lambda row: row.score or 0): pick}

@@ -13,6 +13,7 @@ from foveal.runtime.text import as_csv
 from foveal.tools import cli
 from tests.samples import picture
 from tests.tools.preview.test_gallery import preview
+from tests.tools.score_files.test_what_was_scored import REJECTED
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +38,7 @@ def make_page(rows, *options):
 @pytest.fixture
 def burst():
     """A burst of three, and two photos alone."""
-    frames = [(f"{n}.jpg", 6 - n, 50 - n, "g", 64, 48) for n in range(3)]
+    frames = [(f"{n}.jpg", (6, 1.5, 1)[n], 50 - n, "g", 64, 48) for n in range(3)]
     return make_page([*frames, (ODD_NAME, 3, 9, "h", 64, 48), ("4.jpg", 2, 9, "i", 64, 48)])
 
 
@@ -119,6 +120,8 @@ def test_choices_by_keyboard_survive_a_reload_and_are_saved(visit, burst):
         (ODD_NAME, "keep", 4, False),
     ]
     assert "\n\"'=1+1" in (file := save(page)).read_text("utf-8")
+    assert selected(page) == {"2.jpg", ODD_NAME}
+    Path("0.jpg.xmp").write_text(REJECTED)  # As `stars` would. The pick keeps this photo's place.
     assert selected(page) == {"2.jpg", ODD_NAME}
     assert page.input_value("#select").split()[-1] != first_command.split()[-1]
     page.click("main [name=reject] >> nth=0")

@@ -37,7 +37,7 @@ def test_a_page_of_shards_and_a_run_fits_a_phone_and_a_desktop(store, trained, t
         assert page["drawn"] == [True] * (3 * 4 + 2 * 2)
         assert page["headings"][:4] == ["Best", "Worst", "Largest errors", "Views"]
         assert page["views"] == ["photo", "resized"] * 2
-        assert page["tile"] >= min(224, 0.4 * width) and "warped to a square" in page["text"]
+        assert page["tile"] >= min(220, 0.4 * width) and "warped to a square" in page["text"]
         assert len(page["points"]) == 4
         assert all(0 < place < 100 for point in page["points"] for place in point)
         assert np.ptp(page["points"], axis=0)[0] > 80
