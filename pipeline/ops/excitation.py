@@ -31,7 +31,7 @@ class Convolution(nn.Module):
     weight: Tensor
     bias: Tensor
     excitatory: Tensor
-    allow_tf32 = False
+    is_exact = True  # False throughout a network that uses bfloat16.
 
     def __init__(self, state: Mapping[str, Tensor], conv: str, norm: str, stride: int = 1) -> None:
         super().__init__()
@@ -67,12 +67,12 @@ class Convolution(nn.Module):
         stride, padding, dilation = [self.stride] * 2, [self.padding] * 2, [1, 1]
         output_padding = [self.stride - 1 if transposed else 0] * 2
         arguments = inputs, weight, bias, stride, padding, dilation, transposed, output_padding, 1
-        is_onednn = weight.dtype == torch.bfloat16 and weight.is_cpu and has_fast_bfloat16(CPU)
+        is_onednn = not self.is_exact and weight.is_cpu and has_fast_bfloat16(CPU)
         if torch.compiler.is_exporting():
             outputs = torch.convolution(*arguments)
         elif is_onednn and not any(output_padding):
-            # This spares rearranging the weights in each call, and a pass for ReLU. In fp32 it
-            # would round differently, and change the views that a repair writes.
+            # This spares rearranging the weights in each call, and a pass for ReLU. The exact
+            # network would round differently, which would change the views that a repair writes.
             onednn, geometry = torch.ops.mkldnn, (padding, stride, dilation, 1)
             if (key := (id(weight), transposed)) not in self._packed:
                 plain = weight.transpose(0, 1).flip(2, 3).contiguous() if transposed else weight
@@ -88,7 +88,7 @@ class Convolution(nn.Module):
                 benchmark=False,
                 deterministic=True,
                 cudnn_enabled=True,
-                allow_tf32=self.allow_tf32,
+                allow_tf32=not self.is_exact,  # It is more precise than bfloat16.
             )
         return outputs.relu_() if relu else outputs
 
@@ -169,7 +169,7 @@ class Excitation(nn.Module):
         self.above.to(dtype)
         for module in self.modules():
             if isinstance(module, Convolution):
-                module.allow_tf32 = dtype == torch.bfloat16  # TF32 is the more precise one.
+                module.is_exact = dtype != torch.bfloat16
         self.register_buffer("mean", 255 * torch.tensor(IMAGENET_MEAN))
         self.register_buffer("std", 255 * torch.tensor(IMAGENET_STD))
         self.register_buffer("class_weights", state["fc.weight"].float())
