@@ -24,6 +24,7 @@ OWN_STARS, REPLACED_STARS = "foveal:Stars", "foveal:Replaced"
 # The rating that a person was seen to set in this file. From then on, its ratings are theirs.
 YOURS = "foveal:Yours"
 YOURS_IN_PHOTO = "foveal:YoursInPhoto"  # The same for the photo, which Foveal never changes.
+CHOSEN = "foveal:Chosen"  # The last rating that came from a file of choices.
 OWNER_SUFFIX = "photoshop:SidecarForExtension"  # Which of the photos of one name photo.xmp is for.
 DARKTABLE = "darktable:xmp_version"
 ACDSEE_RATING, PERCENT_RATING = "acdsee:rating", "MicrosoftPhoto:Rating"

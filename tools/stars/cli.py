@@ -28,8 +28,9 @@ def _parse_percentiles(_context: object, _option: object, text: str) -> list[flo
     "--percentiles",
     default="20,40,60,80",
     callback=_parse_percentiles,
-    help="Where 2, 3, 4 and 5 stars begin, among the photos in SCORES.",
+    help="Where 2, 3, 4 and 5 stars begin, among the shots in SCORES.",
 )
+@click.option("--choices", type=PATH, help="Write the ratings and rejections that a gallery saved.")
 @one_star_option
 @click.option(
     "--claim", is_flag=True, help="Give photos in place of SCORES. Their stars become yours."
@@ -42,7 +43,12 @@ def _parse_percentiles(_context: object, _option: object, text: str) -> list[flo
 @click.option("--allow-changed", is_flag=True, help="Accept photos that changed after the scoring.")
 @click.option("--dry-run", is_flag=True, help="List what would be written, and write nothing.")
 def stars(
-    files: tuple[Path, ...], percentiles: list[float], claim: bool, allow_changed: bool, **how: Any
+    files: tuple[Path, ...],
+    percentiles: list[float],
+    choices: Path | None,
+    claim: bool,
+    allow_changed: bool,
+    **how: Any,
 ) -> None:
     """Give the photos in SCORES one to five stars, in XMP sidecars for darktable and digiKam.
 
@@ -52,8 +58,10 @@ def stars(
 
     if len(files) > 1 and not claim:
         raise click.UsageError("Give one file of scores, or give photos and --claim.")
+    if claim and choices:
+        raise click.UsageError("Give --choices with a file of scores, and not with --claim.")
     writer = Writer(**how)
     if claim:
         claim_stars(files, writer)
     else:
-        give_stars(files[0], percentiles, allow_changed, writer)
+        give_stars(files[0], choices, percentiles, allow_changed, writer)

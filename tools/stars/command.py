@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from foveal.pipeline.metadata.choices import REJECT, Chosen, match_choices, read_choices
 from foveal.pipeline.metadata.stars import (
     CERTAIN,
     THREADS,
@@ -27,8 +26,8 @@ from foveal.runtime.threads import map_ahead
 from foveal.tools.score_files.changes import Changes, disagree
 from foveal.tools.score_files.reader import ScoredFiles, read_scores
 from foveal.tools.score_files.row import Score
-from foveal.tools.stars import darktable
-from foveal.tools.stars.sidecars import check_writable, plan_claim, plan_sidecars, write_sidecar
+from foveal.tools.stars import darktable, sidecars
+from foveal.tools.stars.ranks import stars_of
 
 CLAIMABLE = (Kind.FOVEAL, Kind.STALE, Kind.DEFAULT)
 Plan = Callable[[Path, Metadata], dict[Path, bytes]]
@@ -84,9 +83,9 @@ class Writer:
         outcome = Outcome(metadata.rating, [], [], is_unsaved=False)
         for path, content in contents.items():
             try:
-                check_writable(path)
+                sidecars.check_writable(path)
                 if not self.dry_run:
-                    write_sidecar(path, content, photo)
+                    sidecars.write_sidecar(path, content, photo)
                 outcome.written.append(path)
             except OSError as error:
                 outcome.failed.append(f"{path} ({error.strerror})")
@@ -94,23 +93,50 @@ class Writer:
 
 
 def give_stars(
-    scores_file: Path, percentiles: Sequence[float], allow_changed: bool, writer: Writer
+    scores_file: Path,
+    choices_file: Path | None,
+    percentiles: Sequence[float],
+    allow_changed: bool,
+    writer: Writer,
 ) -> None:
-    """Give stars to each scored photo that a person has not rated."""
-    scores = _photo_scores(scores_file, allow_changed)
-    stars = dict(zip(scores, stars_by_rank(list(scores.values()), percentiles), strict=True))
-    tally, starred = Tally(), defaultdict(list)
-    for photo, outcome in writer.run(scores, lambda p, found: plan_sidecars(p, found, stars[p])):
-        tally.add(photo, outcome.rating)
-        is_unrated = outcome.rating.kind in UNRATED
-        if is_unrated and not (outcome.failed or outcome.is_unsaved):
-            starred[stars[photo]].append(scores[photo])
+    """Give each scored photo the rating that the person chose, or else stars if it has none."""
+    files = ScoredFiles(scores_file)
+    photos = _photo_rows(scores_file, files)
+    Changes(scores_file, allow_changed).check_files(photos.values())
+    choices = _read_choices(choices_file, photos) if choices_file else {}
+    stars = stars_of(photos, choices, percentiles, files.resolve)
+    chosen = {p: n for p, c in choices.items() if (n := -1 if c.choice == REJECT else c.rating)}
+    taken: dict[Path, int] = {}
+
+    def plan(photo: Path, metadata: Metadata) -> dict[Path, bytes]:
+        if photo in chosen and sidecars.takes_choice(metadata, chosen[photo]):
+            taken[photo] = chosen[photo]
+            return sidecars.plan_choice(photo, metadata, chosen[photo])
+        return sidecars.plan_sidecars(photo, metadata, stars[photo])
+
+    tally, starred, obeyed, overruled = Tally(), defaultdict(list), 0, []
+    for photo, outcome in writer.run(photos, plan):
+        is_done, label = not (outcome.failed or outcome.is_unsaved), "yours"
+        if photo in taken:
+            obeyed += is_done
+        else:
+            tally.add(photo, outcome.rating)
+            if photo in chosen and chosen[photo] != outcome.rating.stars:
+                overruled.append(str(photo))
+            if outcome.rating.kind in UNRATED and is_done:
+                starred[stars[photo]].append(photos[photo].score or 0)
+                label = pluralize(stars[photo], "star")
         if writer.dry_run:
             for path in outcome.written:
-                show(f"{pluralize(stars[photo], 'star') if is_unrated else 'yours':9}{path}")
+                show(f"{label:9}{path}")
 
     if rows := [(n, len(s), f"{min(s):.3f} to {max(s):.3f}") for n, s in starred.items()]:
         show_table(("Stars", "Photos", "Scores"), sorted(rows, reverse=True))
+    if obeyed:
+        show(f"Followed your choices for {pluralize(obeyed, 'photo')}.")
+    if overruled:
+        count, names = pluralize(len(overruled), "photo"), summarize_names(overruled, 20)
+        warn(f"Did not follow your choices for {count} rated elsewhere: {names}. Rate them there.")
     if kept := tally.counts(*CERTAIN):
         show(f"Kept the ratings of {kept}.")
     for line in tally.doubts():
@@ -129,17 +155,16 @@ def claim_stars(photos: Sequence[Path], writer: Writer) -> None:
             claimed.append(photo)
         elif kind is not Kind.STARS:
             raise FovealError(f"Cannot claim {photo}, a photo {kind.value}. Leave it out.")
-    for photo, outcome in writer.run(claimed, plan_claim):
+    for photo, outcome in writer.run(claimed, sidecars.plan_claim):
         if outcome.written:
             show(f"{pluralize(int(outcome.rating.stars or 0), 'star'):9}{photo}")
     writer.finish()
 
 
-def stars_by_rank(scores: Sequence[float], percentiles: Sequence[float]) -> list[int]:
-    """One star, and one more for each percentile that a score reaches. Ties share their rank."""
-    ordered = np.sort(scores)
-    ranks = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")
-    return (1 + np.searchsorted(percentiles, 50 * ranks / len(scores), "right")).tolist()
+def _read_choices(file: Path, photos: dict[Path, Score]) -> dict[Path, Chosen]:
+    names = ((str(row.path), None, row.fingerprint) for row in photos.values())
+    found = match_choices(read_choices(file), names)
+    return {photo: c for photo, row in photos.items() if (c := found.get((str(row.path), None)))}
 
 
 def _unfit(path: Path) -> str | None:
@@ -152,11 +177,11 @@ def _unfit(path: Path) -> str | None:
     return None if find_photos(path.parent, [path.name]) else "with a file that is not a photo"
 
 
-def _photo_scores(scores_file: Path, allow_changed: bool) -> dict[Path, float]:
-    """The score of each photo that can have a sidecar. The other rows are named."""
-    files, left_out = ScoredFiles(scores_file), defaultdict(list)
+def _photo_rows(scores_file: Path, files: ScoredFiles) -> dict[Path, Score]:
+    """The row of each photo that can have a sidecar. The other rows are named."""
+    left_out = defaultdict(list)
     rows: dict[Path, Score] = {}
-    scores: dict[Path, float] = {}
+    photos: dict[Path, Score] = {}
     for row in read_scores(scores_file):
         path = locate(files.resolve(str(row.path)))
         if row.score is None:
@@ -166,14 +191,13 @@ def _photo_scores(scores_file: Path, allow_changed: bool) -> dict[Path, float]:
         elif reason := _unfit(path):
             left_out[reason].append(str(path))
         elif (first := rows.setdefault(path.parent.resolve() / path.name, row)) is row:
-            scores[path] = row.score
+            photos[path] = row
         elif disagree(first, row):
             raise FovealError(f"{scores_file} has two scores for {path}. Keep one.")
     for reason, names in left_out.items():
         say(f"Left out {pluralize(len(names), 'row')} {reason}: {summarize_names(names)}.")
-    if not scores:
+    if not photos:
         raise FovealError(
             f"{scores_file} scores no photo that is a file here. Score the photos' folder again."
         )
-    Changes(scores_file, allow_changed).check_files(rows.values())
-    return scores
+    return photos

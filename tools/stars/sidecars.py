@@ -52,6 +52,34 @@ def plan_claim(photo: Path, metadata: Metadata) -> dict[Path, bytes]:
     return {path: bytes(xmp) for path, xmp in packets.items()}
 
 
+def takes_choice(metadata: Metadata, stars: int) -> bool:
+    """A choice replaces Foveal's stars or an earlier choice, but no rating that was set elsewhere.
+
+    Nothing tells which of those two is the later.
+    """
+    rating, raws = metadata.rating, metadata.raws_sidecar
+    if earlier := {sidecar.xmp.get(tags.CHOSEN) for sidecar in metadata.sidecars} - {""}:
+        if rating.kind in CERTAIN and f"{rating.stars:g}" in earlier:
+            return True
+        if f"{stars}" in earlier:  # It was written once, and the person has undone it.
+            return False
+    is_raws = bool(raws and rating is raws.rating)
+    return rating.kind in UNRATED or is_raws or rating[:2] == (Kind.STARS, stars)
+
+
+def plan_choice(photo: Path, metadata: Metadata, stars: int) -> dict[Path, bytes]:
+    """The files to write, so that the photo has these stars as the person's. -1 rejects it."""
+    changed = {}
+    for path, xmp in _packets(photo, metadata).items():
+        if not xmp.get(tags.RATING) == xmp.get(tags.CHOSEN) == f"{stars}":
+            if stars > 0:
+                _set_stars(xmp, f"{stars}")
+                xmp.update({tags.YOURS: f"{stars}"})
+            xmp.update({tags.RATING: f"{stars}", tags.CHOSEN: f"{stars}"})
+            changed[path] = bytes(xmp)
+    return changed
+
+
 def _is_changed_in_photo(metadata: Metadata) -> bool:
     """Whether the person's rating replaced Foveal's stars inside the photo, as in an export."""
     if any(sidecar.rating.kind not in UNRATED for sidecar in metadata.sidecars):
@@ -86,9 +114,10 @@ def write_sidecar(path: Path, content: bytes, photo: Path) -> None:
     like = (photo if is_new else path).stat()
     mode = (like.st_mode & 0o666) | stat.S_IWUSR if is_new else stat.S_IMODE(like.st_mode)
     with atomic_write(path) as file:
-        with suppress(PermissionError):
-            os.fchmod(file.fileno(), mode)
-            os.fchown(file.fileno(), like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
+        if os.name == "posix":  # On Windows, a file takes its folder's permissions.
+            with suppress(PermissionError):
+                os.fchmod(file.fileno(), mode)
+                os.fchown(file.fileno(), like.st_uid if os.geteuid() == 0 else -1, like.st_gid)
         file.write(content)
 
 

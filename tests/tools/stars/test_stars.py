@@ -21,7 +21,7 @@ from foveal.pipeline.photos.decoding.fingerprint import fingerprint
 from foveal.runtime.errors import FovealError
 from foveal.shards import open_shards
 from foveal.tools.cli import main
-from foveal.tools.stars.command import stars_by_rank
+from foveal.tools.stars.ranks import stars_by_rank
 from tests.samples import contents, times
 from tests.scenery import landscape
 
