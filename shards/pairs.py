@@ -1,6 +1,8 @@
 """Comparisons of two photos, which are labels beside scores or in their place."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -33,21 +35,21 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @property
+    @cached_property
     def shares(self) -> Floats:
         """(pairs, 2): each photo's share of the votes."""
         return self.votes / self.votes.sum(axis=1, keepdims=True)
 
-    @property
+    @cached_property
     def decided(self) -> Rows:
         """The winner's and the loser's row of each pair that is no tie."""
         ordered = np.take_along_axis(self.rows, np.argsort(-self.votes, axis=1), axis=1)
         return ordered[self.votes[:, 0] != self.votes[:, 1]]
 
-    def among(self, rows: ArrayLike, count: int) -> "Pairs":
+    def among(self, rows: Sequence[int] | Rows, count: int) -> "Pairs":
         """The pairs with both photos among these rows of `count`, renumbered in their order."""
         places = np.full(count, -1)
-        places[rows] = np.arange(np.size(rows))
+        places[rows] = np.arange(len(rows))
         kept = (places[self.rows] >= 0).all(axis=1)
         return Pairs(places[self.rows[kept]], self.votes[kept])
 

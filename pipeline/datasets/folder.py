@@ -71,7 +71,9 @@ def read_folder(source: DatasetSpec, listing: Listing, photos: list[str]) -> Dat
     if not scored:
         what = "compares pairs of photos" if paired else "holds choices"
         source.refuse((*FOR_SCORES, "direction", "zero"), f"is for scores, and {tables[0]} {what}.")
-    if not paired:
+    if paired:
+        source.refuse(["rater"], "is not for pairs: cut their table to that rater's rows.")
+    else:
         source.refuse(FOR_PAIRS, "is for a table of pairs, and none is in use.")
 
     match = partial(_match_photos, listing=listing, photos=photos)

@@ -24,8 +24,8 @@ WINNER = f"(.* )?({WINS})( .*)?"
 # A side's column has only known words, so `a_loses` and `rank_a` are not taken for its votes.
 VOTES = f"{WINS}|votes?|count|num|n|label|share|prob|probability|p"
 FILLER = "for|of|is|image|img|photo|model"
-TIE = "ties?|tied|draws?|equal|same|both|neither"
-TIE_CELL = re.compile(rf"({TIE})( bothbad| both \w+)?|=")
+TIE = "ties?|tied|draws?|equal|both|neither"
+TIE_CELL = re.compile(rf"({TIE})( bothbad| both \w+)?|same|=")
 SIDES = (("a", "b"), ("left", "right"), ("first", "second"), ("1", "2"), ("0", "1"))
 SHARES = {"a": 1, "tie": 0.5, "b": 0, "skip": np.nan}  # Of the first photo.
 FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -48,15 +48,15 @@ def read_votes(table: LabelTable, photos: list[str]) -> tuple[list[int], Floats]
             raise FovealError(COLUMNS_ADVICE)
     else:
         columns = _find_columns(table, photos)
-    ties = table.matching(f"(({VOTES}|{FILLER}) )*({TIE})( ({VOTES}))*")[:1]
+    ties = table.matching(f"(({VOTES}|{FILLER}) )*({TIE})( ({VOTES}))*")
     tied = np.nan_to_num(_counts(table, ties)).sum(axis=1, keepdims=True)
     if len(columns) == 4:
         votes = _counts(table, columns[2:])
-        table.refuse(np.isnan(votes) & (votes[:, ::-1] > 0), columns[2:], "is empty. Write 0.")
+        table.refuse(np.isnan(votes) & (votes[:, ::-1] > 0), columns[2:], "is no count. Write 0.")
         return columns + ties, np.nan_to_num(votes) + tied / 2
-    counts = table.matching("(n |num )?(count|votes|wins|times)|n")[:1]
+    counts = table.matching("(n |num )?(count|votes|wins|times)")[:1]
     shares = _first_shares(table, columns) if len(columns) == 3 else np.ones(len(tied))
-    table.refuse(tied > 1, ties, f"counts ties, but no columns count wins. {COLUMNS_ADVICE}")
+    table.refuse(tied > 1, ties[:1], f"counts ties, but no columns count wins. {COLUMNS_ADVICE}")
     shares[tied[:, 0] > 0] = 0.5
     votes = np.c_[shares, 1 - shares] * _counts(table, counts).prod(axis=1, keepdims=True)
     return columns + ties + counts, np.nan_to_num(votes)
@@ -85,7 +85,7 @@ def _find_columns(table: LabelTable, photos: list[str]) -> list[int]:
         if len(votes[0]) == len(votes[1]) == 1:
             return pair + votes[0] + votes[1]
         verdicts = {*winners, *won, *votes[0], *votes[1]} - {*pair}
-        if len(verdicts := verdicts or table.matching("label|result|outcome|vote")) == 1:
+        if len(verdicts := verdicts or {*table.matching("label|result|outcome|vote")}) == 1:
             return [*pair, *verdicts]
     if len(won) == len(lost) == 1:
         return won + lost
@@ -113,7 +113,7 @@ def _votes_for(table: LabelTable, pair: list[int], side: int) -> list[int]:
 
 def _counts(table: LabelTable, columns: list[int]) -> Floats:
     """(rows, columns) numbers, with yes and no as 1 and 0."""
-    flat = [FLAGS.get(cell.strip().lower(), cell) for cell in table.grid[:, columns].flat]
+    flat = [FLAGS.get(cell.strip().lower(), cell) for cell in map(str, table.grid[:, columns].flat)]
     grid = table.grid.copy()
     grid[:, columns] = np.array(flat, object).reshape(len(grid), len(columns))
     counts = replace(table, grid=grid).numbers(columns, "--pair-columns")

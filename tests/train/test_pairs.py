@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 from itertools import combinations
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from foveal.shards.labels import Labels
 from foveal.shards.pairs import Pairs
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.engine import losses
+from foveal.train.engine.logger import Logger
 from foveal.train.metrics import pair_accuracy
 from tests.own_code import as_a_new_process
 from tests.samples import call
@@ -115,6 +117,9 @@ def test_scores_and_pairs_train_together(folder, tmp_path):
     result = evaluate(tmp_path / "run", shards, "--split=all", "--predictions", tmp_path / "p.csv")
     assert result["pair_accuracy"] > 0.8 and result["srcc"] > 0.8 and result["mae"] < 1
     assert sum(part["n"] for part in result["slices"].values()) == COUNT // 2
+    page = "--run", tmp_path / "run", "--out", tmp_path / "page.html", f"--plugin={toy.__name__}"
+    call("foveal", "preview", "--shards", shards, *page, "--split=all", "--count=1")
+    assert "Pair accuracy" in (html := (tmp_path / "page.html").read_text()) and " nan" not in html
     again = evaluate(tmp_path / "p.csv", shards, "--split=all")
     assert again["mae"] == pytest.approx(result["mae"], abs=1e-5)
 
@@ -130,6 +135,16 @@ def test_options_that_do_not_fit_pairs_and_changed_pairs_are_refused(folder, tmp
     build(folder, shards, tmp_path / "flipped.csv")
     assert "--overwrite" in train(shards, run, "--max-steps=1", ok=False).stderr
     assert Checkpoint.load(run).digest() == first
+
+
+def test_a_run_resumes_mid_epoch_to_the_same_weights(folder, tmp_path, monkeypatch):
+    shards, broken = folder / "shards", tmp_path / "broken"
+    train(shards, tmp_path / "whole", "--max-steps=4")
+    with monkeypatch.context() as patch:
+        patch.setattr(Logger, "log_scalars", Mock(side_effect=[None, None, KeyboardInterrupt]))
+        train(shards, broken, "--max-steps=4", "--save-every=0", ok=False)
+    assert "Resuming" in train(shards, broken, "--max-steps=4").stderr
+    assert Checkpoint.load(broken).digest() == Checkpoint.load(tmp_path / "whole").digest()
 
 
 def test_a_pack_lists_the_pairs_of_each_split(folder, tmp_path):

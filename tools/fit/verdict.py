@@ -117,7 +117,7 @@ def _evidence(metric: str, labels: Labels) -> tuple[int, float]:
     winners, losers = np.unique(np.where(within, rows, firsts[groups[rows]]), axis=0).T
     count, size = len(winners), len(labels)
     net_wins = np.bincount(winners, minlength=size) - np.bincount(losers, minlength=size)
-    trials = 3 * count**2 / max(count + net_wins @ net_wins, 1)
+    trials = 3 * count**2 / max(count + int(net_wins @ net_wins), 1)
     return min(count, len({*winners, *losers})), trials
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from foveal.pipeline.photos.photo import Photo
+from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Floats, Rows
 from foveal.shards.store import Store
 from foveal.tools.preview.tiles import read_photo_views
@@ -89,6 +90,9 @@ class Evaluation:
 
     @classmethod
     def of(cls, predictions: Predictions, store: Store) -> Self:
+        if not len(scored := np.flatnonzero(predictions.labels.has_score)):
+            raise FovealError("The page needs scores. For pairs alone, use `train evaluate`.")
+        result, predictions = evaluate(predictions), predictions.take(scored)
         task, labels, outcomes = predictions.card.task, predictions.labels, predictions.outcomes
         actual, predicted = outcomes.actual, outcomes.predicted
         targets = task.targets(labels) if predictions.same_scale else None
@@ -118,7 +122,7 @@ class Evaluation:
         orders = {"Best": -predicted, "Worst": predicted, "Largest errors": -errors}
         return cls(
             task,
-            evaluate(predictions),
+            result,
             Scatter(labels.ids, actual, predicted, one_scale),
             {title: examples(np.argsort(keys)) for title, keys in orders.items()},
         )

@@ -62,7 +62,9 @@ class Trainer:
             self.loss = losses.balanced(self.loss, class_shares)
         if data.labels.pairs:
             self.loss = losses.with_pairs(
-                self.loss, is_classifier=self.task.is_classifier, has_scores=self.targets.any()
+                self.loss,
+                is_classifier=self.task.is_classifier,
+                has_scores=bool(self.targets.any()),
             )
         if self.settings.dropout is not None:
             for layer in self.model.dropout_layers():

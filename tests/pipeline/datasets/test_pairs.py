@@ -97,7 +97,7 @@ def test_other_layouts(root, text, expected):
         ("photo_a,photo_b,rank_a,rank_b\nx,y,1,2", "do not say which one won"),
         ("photo_a,photo_b,winner,choice\nx,y,a,b", "do not say which one won"),
         ("photo_a,photo_b,votes_a\nx,y,3", "not a share"),
-        ("photo_a,photo_b,votes_a,votes_b\nx,y,3,", "is empty"),
+        ("photo_a,photo_b,votes_a,votes_b\nx,y,3,", "is no count"),
         ("photo_a,photo_b,votes_a,votes_b\nx,y,3,-1", "below zero"),
         ("photo_a,photo_b,winner\nx,y,", "No row .* gives a pair. Left out 1 row with no winner"),
     ],

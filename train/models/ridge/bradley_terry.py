@@ -70,7 +70,7 @@ def fit_bradley_terry(
     priors = np.empty((0, sum(widths))) if priors is None else priors
     mean, scale, guesses = regression.summarize(features, widths, priors)
     unit = guesses.sum(1).std() or 1.0
-    guesses = (guesses - guesses.mean(0)) / unit
+    guesses = ((guesses - guesses.mean(0)) / unit).astype(np.float32)
     scored = ~np.isnan(scores)
     per_logit = (scored.any() and scores[scored].std() / SPREAD) or 1 / SPREAD
     evidence = _Evidence(pairs, scores / per_logit)
@@ -97,7 +97,7 @@ def fit_bradley_terry(
         return special.softmax(-regression.LIKELIHOOD_WEIGHT * losses)
 
     # A fold's own labels take no part in choosing the candidates that predict it.
-    out_of_fold = sum(test * (trust(evidence.only(~test)) @ held_out) for test in tests)
+    out_of_fold = np.sum([t * (trust(evidence.only(~t)) @ held_out) for t in tests], axis=0)
     shares, gain, bias = trust(evidence), evidence.best_gain(out_of_fold)[1], 0.0
     if scored.any():
         gain *= per_logit
@@ -127,9 +127,9 @@ def _solve(inputs: Floats, priors: int, signal: float, evidence: _Evidence) -> F
 
     def loss(parameters: Floats) -> tuple[float, Floats]:
         shift, noise = parameters[:width] * units, parameters[width:]
-        value, slopes = evidence.loss(inputs @ (start + shift) + OWN_SPREAD * noise)
+        value, slopes = evidence.loss(inputs @ (start + shift).astype("f") + OWN_SPREAD * noise)
         pull = np.r_[shift[:axes] / signal, mix_precision @ shift[axes:]]
-        gradient = np.r_[(slopes @ inputs + pull) * units, OWN_SPREAD * slopes + noise]
+        gradient = np.r_[(slopes.astype("f") @ inputs + pull) * units, OWN_SPREAD * slopes + noise]
         return value + (shift @ pull + noise @ noise) / 2, gradient
 
     # Many small steps stall on several threads, if the machine is busy.
@@ -137,4 +137,4 @@ def _solve(inputs: Floats, priors: int, signal: float, evidence: _Evidence) -> F
         best = optimize.minimize(
             loss, np.zeros(width + count), jac=True, method="L-BFGS-B", tol=1e-6
         )
-    return start + best.x[:width] * units
+    return (start + best.x[:width] * units).astype("f")

@@ -35,12 +35,12 @@ def fit_head(
         held_out = np.where(seen, fit().out_of_fold[:count], held_out)
     # If all the photos are copies of one, none can be held out.
     predictions = np.nan_to_num(held_out, nan=ridge.bias)
-    if not scored.any():  # A strength is already the logit of beating a typical photo.
-        slopes, offsets = np.array([-0.5, 0.5]), np.zeros(2)
-    else:
+    if scored.any():
         slopes, offsets = calibrate(predictions[scored], targets[scored])
         if data.is_classifier:  # Both classes count the same, as in every classifier here.
             offsets = offsets - np.log(targets[scored].mean(axis=0))
+    else:  # A strength is already the logit of beating a typical photo.
+        slopes, offsets = np.array([-0.5, 0.5]), np.zeros(2)
     weights = {
         "whiten.mean": ridge.mean,
         "whiten.std": ridge.scale,
