@@ -1,7 +1,9 @@
 """Options and error handling for all three commands. It imports little, so --help is quick."""
 
+import io
 import re
 import signal
+import sys
 from collections.abc import Callable
 from functools import reduce, wraps
 from pathlib import Path
@@ -83,6 +85,8 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         own_process()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # Windows would write a code page, and \r\r\n.
+            sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors, newline="")
         ctx.call_on_close(plugins.supplied.clear)
         try:
             return super().invoke(ctx)

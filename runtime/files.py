@@ -92,11 +92,12 @@ def lock_folder(folder: Path) -> Iterator[None]:
     finally:
         _remove_partial_files(folder)
         if created and [entry.name for entry in folder.iterdir()] == [LOCK_NAME]:
-            (folder / LOCK_NAME).unlink()  # A command that wrote nothing leaves nothing.
-            with suppress(OSError):
-                for path in created:
-                    path.rmdir()
+            with suppress(PermissionError):  # Windows refuses, and deletes it on release.
+                (folder / LOCK_NAME).unlink()
         lock.release()
+        with suppress(OSError):  # A command that wrote nothing leaves nothing.
+            for path in created:
+                path.rmdir()
 
 
 def _remove_partial_files(folder: Path) -> None:

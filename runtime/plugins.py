@@ -53,7 +53,7 @@ def supply(typed: str) -> str:
     Returns:
         The same as an import path, which holds no folder.
     """
-    target, colon, name = typed.rpartition(":") if ":" in typed else (typed, "", "")
+    target, colon, name = _split_name(typed)
     file = Path(target if target.endswith(".py") else f"{target.partition('.')[0]}.py").absolute()
     module = file.stem if target.endswith(".py") else target
     if not all(map(str.isidentifier, [*module.split("."), *([name] if colon else [])])):
@@ -71,6 +71,11 @@ def supply(typed: str) -> str:
         _attribute(imported, name)
     supplied[typed] = module + colon + name
     return supplied[typed]
+
+
+def _split_name(typed: str) -> tuple[str, str, str]:
+    """The module or file, and any colon and name. A path may hold a colon, as after a drive."""
+    return (typed, "", "") if typed.endswith(".py") or ":" not in typed else typed.rpartition(":")
 
 
 def find(kind: str, name: str, base: type | None, built_in: Collection[str] = ()) -> Any:
@@ -177,7 +182,7 @@ def entry_points(kind: str) -> dict[str, str]:
 
 def options() -> list[str]:
     """The words with which a suggested command supplies the same code as this one."""
-    targets = dict.fromkeys(typed.rpartition(":")[0] or typed for typed in supplied)
+    targets = dict.fromkeys(_split_name(typed)[0] for typed in supplied)
     return [word for target in targets for word in ("--plugin", target)]
 
 
@@ -314,6 +319,6 @@ def _root_of(module: object) -> Path | None:
     if not isinstance(module, ModuleType) or not isinstance(vars(module).get("__file__"), str):
         return None
     tail = "/" + module.__name__.replace(".", "/")
-    stem = vars(module)["__file__"].removesuffix(".py").removesuffix("/__init__")
+    stem = Path(vars(module)["__file__"]).as_posix().removesuffix(".py").removesuffix("/__init__")
     is_importable = stem.endswith(tail) and module.__name__ != "__main__"
-    return Path(stem.removesuffix(tail) or "/") if is_importable else None
+    return Path(stem.removesuffix(tail) + "/") if is_importable else None

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import shlex
+import sys
 from collections.abc import Iterable, Sequence
 
 # Controls, line breaks, changes of direction, and stand-ins for bytes that are not UTF-8.
@@ -18,8 +19,17 @@ def printable(text: str) -> str:
 
 
 def command(*words: object) -> str:
-    """A command line that is safe to paste into a shell."""
-    return shlex.join(map(str, words))
+    """A command line that is safe to paste into a shell, which on Windows is PowerShell."""
+    quote = powershell_quote if sys.platform == "win32" else shlex.quote
+    return " ".join(quote(str(word)) for word in words)
+
+
+def powershell_quote(word: str) -> str:
+    # PowerShell splits a bare word such as -a.jpg at its dot.
+    if re.fullmatch(r"(--)?[\w./\\][\w./:\\=-]*", word, re.ASCII):
+        return word
+    # PowerShell also ends a string at a curly quote.
+    return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
 
 
 def pluralize(count: int, noun: str) -> str:

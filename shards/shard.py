@@ -1,6 +1,5 @@
 """One shard: a tar and a receipt for each stage, all with the same photos in the same order."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -145,7 +144,8 @@ class Shard:
                 return TarReader(path, index).read(PHOTO, index.ids.index(photo_id))
         elif member := list_members(path).get(tar_key(photo_id)):
             with path.open("rb") as file:
-                return os.pread(file.fileno(), member.size, member.offset_data)
+                file.seek(member.offset_data)
+                return file.read(member.size)
         return None
 
     def _receipt_and_index(self, stage: str) -> tuple[Receipt, Index]:

@@ -193,6 +193,9 @@ def _stop_workers(cluster: SpecCluster, keep: int) -> None:
 @contextmanager
 def _sigint_blocked() -> Iterator[None]:
     """Block Ctrl-C. Workers started meanwhile inherit that, so only this process stops them."""
+    if sys.platform == "win32":  # It has no masks, and there Ctrl-C ends the workers too.
+        yield
+        return
     resource_tracker.ensure_running()  # Started later, it would undo the mask.
     previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:

@@ -12,7 +12,7 @@ from foveal.runtime.errors import FovealError
 from foveal.runtime.files import atomic_write, inside, lock_folder
 from foveal.runtime.outputs import check_may_write
 from foveal.runtime.terminal import say, show_table
-from foveal.runtime.text import as_csv, command
+from foveal.runtime.text import as_csv, command, powershell_quote
 from foveal.runtime.threads import map_ahead
 from foveal.runtime.weights import weights_file
 
@@ -32,6 +32,12 @@ def test_names_stay_text_in_a_terminal(capsys):
 
 def test_names_stay_text_in_a_suggested_command():
     assert shlex.split(command("ls", "my shards; $(x)")) == ["ls", "my shards; $(x)"]
+
+
+def test_names_stay_text_in_powershell():
+    words = [r"C:\photos\a.jpg", "--top=5", "it's $HOME", "it\u2019s", "a,b", "-a.jpg", ""]
+    quoted = [*words[:2], "'it''s $HOME'", "'it\u2019\u2019s'", "'a,b'", "'-a.jpg'", "''"]
+    assert list(map(powershell_quote, words)) == quoted
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):
