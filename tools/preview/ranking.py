@@ -1,7 +1,7 @@
 """Ranks scored photos between round thresholds, and chooses those that a gallery has room for."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -101,16 +101,21 @@ class Ranking:
     def in_order(self) -> Iterator[Score | Unshown]:
         """Every photo in the order that `foveal select` takes them, in a list of bounded length."""
         shown = {score for group in self.shown for score in group.photos}
-        unshown = [group for group in self.groups if not group.is_shown]
-        best = {group.members.best() if group.members else group.photos[0] for group in unshown}
-        highest = {g.members.highest() if g.members else g.photos[0] for g in unshown}
-        for (is_shown, _), run in groupby(self.scores, lambda s: (s in shown, self.band_of(s))):
-            if is_shown:
+        alike = groupby(self.scores, lambda score: (score in shown, self.band_of(score)))
+        runs = [list(run) for _, run in alike]
+        run_of = {score: number for number, run in enumerate(runs) for score in run}
+        best, highest = Counter[int](), Counter[int]()
+        for group in (group for group in self.groups if not group.is_shown):
+            first, members = group.photos[0], group.members
+            if run_of[first] == run_of[group.photos[-1]]:
+                members = None  # Its best would change no count, and is slow to find.
+            best[run_of[(members and members.best()) or first]] += 1
+            highest[run_of[(members and members.highest()) or first]] += 1
+        for number, run in enumerate(runs):
+            if run[0] in shown:
                 yield from run
             else:
-                rows = list(run)
-                counts = (len(kind.intersection(rows)) for kind in (best, highest))
-                yield Unshown(value(rows[0]), len(rows), *counts)
+                yield Unshown(value(run[0]), len(run), best[number], highest[number])
 
     def _choose(self, room: int, can_show: Callable[[Score], bool]) -> None:
         """Show the best photos, then the lowest that each threshold keeps, by turns."""
