@@ -24,17 +24,15 @@ def the_gpu():
     return find_devices("auto")[0]
 
 
-def with_peak(function, *arguments):
-    """The function's result, and the most bytes that it added to the GPU at any time."""
-    gpu = torch.get_device_module(the_gpu())
-    before = gpu.memory_allocated()
-    gpu.reset_peak_memory_stats()
-    return function(*arguments), gpu.max_memory_allocated() - before
+def run_command(words, cache):
+    """The command's output, and whether this process put anything on the GPU for it."""
 
+    def allocations():
+        return torch.get_device_module(the_gpu()).memory_stats().get("allocation.all.allocated", 0)
 
-def output_of(words, cache):
-    with patch.dict(os.environ, FOVEAL_CACHE=str(cache)):
-        return call(*words).output
+    before = allocations()
+    with patch.dict(os.environ, FOVEAL_CACHE=str(cache), FOVEAL_FEATURES_GB="1"):
+        return call(*words).output, allocations() > before
 
 
 class Device:
@@ -55,12 +53,12 @@ class Device:
         """
         outs = folder / "device", folder / "cpu"
         for out, name, precision in zip(outs, ("auto", "cpu"), ("auto", "fp32"), strict=True):
-            out.mkdir(exist_ok=True)
+            out.mkdir(parents=True, exist_ok=True)
             if copy:
                 shutil.copytree(copy, out / "shards")
             words = [word.format(out=out, precision=precision, **paths) for word in command.split()]
             words.append(f"--device={name}")
-            output, peak = self.run(with_peak, output_of, words, out / "cache")
+            output, used = self.run(run_command, words, out / "cache")
             # A build's workers are other processes, which it names by their device.
-            assert (peak > 0 or f"on {self.type}" in output) == (name == "auto"), output
+            assert (used or f"on {self.type}" in output) == (name == "auto"), output
         return outs

@@ -116,13 +116,17 @@ class Module(backend_registration._DummyBackendModule):
     """What `torch.cuda` is to a GPU. Its memory is that of tensors, with no kernel's workspace."""
 
     def __init__(self):
-        self.sizes, self.peak = {}, 0
+        self.sizes, self.peak, self.allocations = {}, 0, 0
 
     def count(self, storage):
         if (key := id(storage)) not in self.sizes:
             self.sizes[key] = storage.nbytes()
+            self.allocations += 1
             weakref.finalize(storage, self.sizes.pop, key)
             self.peak = max(self.peak, self.memory_allocated())
+
+    def memory_stats(self):
+        return {"allocation.all.allocated": self.allocations}
 
     def memory_allocated(self):
         return sum(self.sizes.values())

@@ -1,6 +1,6 @@
 """Each command gives the CPU's results on a simulated GPU and, if there is one, on a real GPU.
 
-To cover a new model, loss or option, add a line to `TRAINING` or `SCORING`.
+To cover a new model, loss or option, add a line to `PAPERS`, `TRAINING` or `SCORING`.
 """
 
 import csv
@@ -14,21 +14,30 @@ import pytest
 import torch
 
 from foveal.pipeline.building.build import build_shards
+from foveal.pipeline.stages.config import Stages
 from foveal.runtime import transfers
 from foveal.runtime.cluster.compute import Compute
 from foveal.shards import open_shards
 from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.data.augmentation import ORIGINAL
+from foveal.train.data.feature_cache import FeatureCache, open_file
 from tests.gpu import simulated
+from tests.gpu.device import run_command
 from tests.samples import SPLITS, call, gap, picture, rated_folder
 
 pytestmark = pytest.mark.slow
 only_simulated = pytest.mark.parametrize("device", ["simulated"], indirect=True)
 
 SMALL = "mobilenetv4_conv_small.e2400_r224_in1k"
+TRAIN = "train run --shards={out}/shards --out={out}/run"
+PAPERS = {
+    "ffven": "--model=ffven",
+    "columns": "--model=single-column --backbone=alexnet",
+}
 TRAINING = {
     "own": "--model=tests.train.toy:TwoPhases --augment=flip --loss=rank --batch-size=2",
     "dinov2": f"--model=dinov2 --backbone={SMALL} --head-epochs=2 --epochs=1",
-    "ridge": f"--model=siglip --backbone={SMALL} --fine-tune --epochs=1",
+    "ridge": "--model=mobilenet --fine-tune --epochs=1",
 }
 SCORING = {
     "builtin": "--model=builtin",
@@ -45,6 +54,7 @@ def assert_same_scores(device, model, photos, folder):
         for name, unit in ("score", 1), ("beauty", 1), ("quality", 15):
             wanted = pytest.approx(expected_row.get(name), abs=unit * device.tolerance)
             assert row.get(name) == wanted
+    return [row["score"] for row in ours]
 
 
 @pytest.fixture(scope="module")
@@ -78,17 +88,23 @@ def test_a_build(built):
     ours, expected = (open_shards(built / name / "shards") for name in ("device", "cpu"))
     exact = "resized", "padded", "center", "crop0", "crop1", "crop2", "boxes"
     close = "spectral", "finegrained", "enhanced"
-    samples = list(zip(ours.samples(exact + close), expected.samples(exact + close), strict=True))
+    views = *exact, *close, "interest"
+    assert set(views) == {
+        view for stage in Stages.configure({}).later.values() for view in stage.writes
+    }
+    samples = list(zip(ours.samples(views), expected.samples(views), strict=True))
     assert len(samples) == 6
     for sample, wanted in samples:
         for view in exact:
             np.testing.assert_array_equal(sample[view], wanted[view], err_msg=view)
         for view in close:
             assert gap(sample[view], wanted[view]).mean() < 0.5, view
+        assert gap(sample["interest"], wanted["interest"]).max() < 0.03 * wanted["interest"].max()
 
 
-def test_training_evaluating_and_scoring_ffven(device, built, tmp_path):
-    command = "train run --shards={out}/shards --out={out}/run --batch-size=1 --max-steps=2"
+@pytest.mark.parametrize("options", PAPERS.values(), ids=PAPERS)
+def test_training_evaluating_and_scoring_a_papers_model(device, built, tmp_path, options):
+    command = f"{TRAIN} --batch-size=1 --max-steps=2 {options}"
     outs = device.beside_cpu(command, tmp_path, copy=built / "cpu/shards")
     assert_same_training(outs, device.tolerance)
 
@@ -107,25 +123,58 @@ def predictions_in(file):
 
 @pytest.mark.parametrize("options", TRAINING.values(), ids=TRAINING)
 def test_training_a_head_and_then_its_backbone(device, small, tmp_path, options):
-    command = "train run --shards={out}/shards --out={out}/run " + options
-    outs = device.beside_cpu(command, tmp_path, copy=small / "shards")
+    outs = device.beside_cpu(f"{TRAIN} {options}", tmp_path, copy=small / "shards")
     assert_same_training(outs, 4 * device.tolerance)
 
 
-def test_fit(device, small, tmp_path):
-    start = tmp_path / "start"
-    options = "--model=siglip", f"--backbone={SMALL}", "--device=cpu"
-    shards = shutil.copytree(small / "shards", tmp_path / "shards")
-    call("train", "run", "--shards", shards, "--out", start, *options)
-    outs = device.beside_cpu(
-        "foveal fit {photos} --init={start} --out={out}/run",
-        tmp_path,
-        photos=small / "photos",
-        start=start,
-    )
+def test_extending_a_run_from_its_optimizers_state(device, small, tmp_path):
+    command = f"{TRAIN} --model=tests.train.toy:Toy --batch-size=2"
+    device.beside_cpu(f"{command} --epochs=1", tmp_path, copy=small / "shards")
+    assert_same_training(device.beside_cpu(f"{command} --epochs=2", tmp_path), device.tolerance)
+
+
+@pytest.fixture(scope="module")
+def ridge(device, small, tmp_path_factory):
+    """A run with a ridge head, trained on the CPU."""
+    out = tmp_path_factory.mktemp("ridge")
+    shutil.copytree(small / "shards", out / "shards")
+    words = f"{TRAIN} --model=mobilenet --device=cpu".format(out=out).split()
+    device.run(run_command, words, out)
+    return out / "run"
+
+
+def test_fit(device, small, ridge, tmp_path):
+    command = "foveal fit {photos} --init={ridge} --out={out}/run"
+    outs = device.beside_cpu(command, tmp_path, photos=small / "photos", ridge=ridge)
     ours, expected = (Checkpoint.load(out / "run").train_state().epochs[0] for out in outs)
     assert ours.train_loss == pytest.approx(expected.train_loss, 4 * device.tolerance)
-    assert_same_scores(device, outs[0] / "run", small / "photos/0.jpg", tmp_path)
+    # In another folder, since `fit` has cached these photos.
+    assert_same_scores(device, outs[0] / "run", small / "photos/0.jpg", tmp_path / "scoring")
+
+
+def test_a_cached_photo_needs_no_gpu_and_shares_a_batch_with_a_new_one(
+    device, small, ridge, tmp_path
+):
+    known, new = small / "photos/0.jpg", small / "photos/1.jpg"
+    (fresh,) = assert_same_scores(device, ridge, known, tmp_path)
+    words = "foveal", "score", ridge, known
+    _, used = device.run(run_command, words, tmp_path / "device/cache")
+    assert not used
+    for earlier in tmp_path.glob("*/scores.json"):
+        earlier.unlink()
+    cached, _ = assert_same_scores(device, ridge, f"{known} {new}", tmp_path)
+    assert cached == fresh
+
+
+def test_computing_features_ahead(device, small, tmp_path):
+    command = "foveal features --shards={out}/shards --model=mobilenet"
+    outs = device.beside_cpu(command, tmp_path, copy=small / "shards")
+    digests = open_shards(small / "shards").reader(["resized"]).digests
+    keys = [ORIGINAL.key(digest) for digest in digests]
+    ours, expected = (
+        FeatureCache(next(out.glob("shards/features/*"))).read(keys, open_file) for out in outs
+    )
+    assert gap(ours, expected).mean() < device.tolerance * np.abs(expected).mean()
 
 
 @pytest.mark.parametrize("options", SCORING.values(), ids=SCORING)
