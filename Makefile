@@ -5,7 +5,18 @@ PACKAGES := runtime shards pipeline train tools
 # Two processes share the cores, so OpenMP's idle threads must sleep instead of spinning.
 PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install bytecode demo test quick lint builtin
+# The rehearsal's GPU is the simulated one, which only the tests in tests/gpu can use.
+DEVICE ?= cuda
+ifeq ($(DEVICE),cpu)
+GPU_TESTS := tests/gpu
+PHOTOS ?= 6
+else
+GPU_TESTS := tests
+PHOTOS ?= 8000
+endif
+GPU_JOBS := build,build-ffven,train-ffven,score,score-siglip
+
+.PHONY: install bytecode demo test quick gpu-check lint builtin
 
 install: .venv/installed
 
@@ -29,6 +40,10 @@ test: bytecode
 
 quick: bytecode
 	$(PYTEST) -m 'not slow'
+
+gpu-check: bytecode
+	GPU_CHECK=$(DEVICE) $(BIN)/pytest -m gpu $(GPU_TESTS)
+	$(BIN)/foveal bench --device $(DEVICE) --photos $(PHOTOS) --jobs $(GPU_JOBS)
 
 # mypy cannot follow package_dir, so it reads the packages through links under their real names.
 lint: install
