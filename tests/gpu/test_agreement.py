@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from foveal.pipeline.building.build import build_shards
+from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.stages.config import Stages
 from foveal.runtime import transfers
 from foveal.runtime.cluster.compute import Compute
@@ -124,6 +125,24 @@ def predictions_in(file):
 @pytest.mark.parametrize("options", TRAINING.values(), ids=TRAINING)
 def test_training_a_head_and_then_its_backbone(device, small, tmp_path, options):
     outs = device.beside_cpu(f"{TRAIN} {options}", tmp_path, copy=small / "shards")
+    assert_same_training(outs, 4 * device.tolerance)
+
+
+@pytest.fixture(scope="module")
+def with_pairs(small):
+    """The shards of `small`, with pairs beside the votes: each light photo beats a dark one."""
+    pairs = "".join(f"{n}.jpg,{n + 2}.jpg\n" for n in range(20) if n % 4 < 2)
+    (small / "pairs.csv").write_text(f"winner,loser\n{pairs}")
+    tables = [small / "photos/votes.csv", small / "pairs.csv"]
+    source = DatasetSpec("folder", small / "photos", tables)
+    build_shards(source, small / "paired", views=["resized"], compute=Compute("cpu"))
+    assert open_shards(small / "paired").labels().pairs
+    return small / "paired"
+
+
+def test_training_on_pairs(device, with_pairs, tmp_path):
+    command = f"{TRAIN} --model=tests.train.toy:TwoPhases"
+    outs = device.beside_cpu(command, tmp_path, copy=with_pairs)
     assert_same_training(outs, 4 * device.tolerance)
 
 
