@@ -84,10 +84,10 @@ def match_choices(
         by_name[_last_part(row.path, row.key)].append(row)
     for path, key, fingerprint in photos:
         for row in by_name.get(_last_part(path, key), ()):
-            whole, end = _spelled(path), _spelled(row.path)
+            whole, end = _spelled(path), re.sub(r"^(\.\./)+", "", _spelled(row.path))
             has_changed = fingerprint and row.fingerprint and fingerprint != row.fingerprint
             if f"/{whole}".endswith(f"/{end}") and not has_changed:
-                distance = whole.count("/") - end.count("/"), (path, key) != (row.path, row.key)
+                distance = (path, key) != (row.path, row.key), whole.count("/")
                 fits[row].add((distance, (path, key)))
     matches = {}
     for row in sorted(fits, key=lambda row: len(row.path)):  # The fuller path has the last word.

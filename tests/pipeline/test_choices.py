@@ -45,6 +45,9 @@ def test_a_choice_finds_its_photo_and_no_copy_of_it(capsys):
     found = match_choices([top, changed, sample], [*photos, ("s3://b/0.tar", "0012", "z")])
     assert found == {("/p/a.jpg", None): top, ("s3://b/0.tar", "0012"): sample}
     assert "left out 1 choice (b.jpg)" in capsys.readouterr().err
+    above = Chosen("../p/a.jpg")
+    for paths in ["/p/a.jpg"], ["../p/a.jpg", "p/a.jpg"]:
+        assert match_choices([above], [(p, None, None) for p in paths]) == {(paths[0], None): above}
     with pytest.raises(FovealError, match="Found no photo"):
         match_choices([top], [("data.jpg", None, "x")])
     with pytest.raises(FovealError, match="fuller path"):
