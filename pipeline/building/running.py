@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from foveal.pipeline.building.job import Job
+from foveal.pipeline.building.worker import build_here, build_shard, check_ready, needs_torch
 from foveal.pipeline.photos.decoder_pool import DecoderPool
 from foveal.pipeline.stages.base import Stage
 from foveal.runtime.cluster.compute import Compute
@@ -48,9 +49,7 @@ def run_jobs(jobs: list[Job], compute: Compute, begin: Callable[[str], None]) ->
     is_small = sum(counts) <= SMALL_BUILD and max(counts) <= SMALL_SHARD
     with ExitStack() as stack:
         if is_small and _is_local_cpu(compute, stages):
-            from foveal.pipeline.building.worker import build_here  # Here, as it imports OpenCV.
-
-            _check_stages(stages, CPU_WORKER)
+            check_ready(stages, CPU_WORKER)
             begin("cpu")
             finished = stack.enter_context(closing(build_here(jobs, stages)))
         else:
@@ -59,7 +58,7 @@ def run_jobs(jobs: list[Job], compute: Compute, begin: Callable[[str], None]) ->
             )
             lease.touch()
             task_for = partial(_task_for, lease)
-            check = Task(partial(_check_stages, stages), task_for(jobs[0]).paths)
+            check = Task(partial(check_ready, stages), task_for(jobs[0]).paths)
             workers = stack.enter_context(compute.workers(len(jobs), check))
             begin(workers.where)
             results = workers.run(jobs, task_for, _describe, before_retry=_with_own_decoders)
@@ -75,8 +74,6 @@ def _is_local_cpu(compute: Compute, stages: dict[str, Stage]) -> bool:
         return False
     if compute.device != "auto" or shutil.which("nvidia-smi"):
         return compute.device == "cpu"  # Without importing torch, which a GPU's workers do.
-    from foveal.pipeline.building.worker import needs_torch
-
     if not needs_torch(stages):
         return True
     from foveal.runtime.devices import usable_gpus
@@ -104,14 +101,6 @@ def _with_own_decoders(job: Job) -> Job:
     return replace(job, decoders=DecoderPool())
 
 
-def _check_stages(stages: dict[str, Stage], resources: WorkerResources) -> None:
-    from foveal.pipeline.building.worker import check_ready  # Here, as it imports OpenCV.
-
-    check_ready(stages, resources)
-
-
 def _build_shard(job: Job, resources: WorkerResources) -> None:
-    from foveal.pipeline.building.worker import build_shard  # Here, as it imports OpenCV.
-
-    _check_stages(job.stages.among(job.unfinished), resources)  # Each machine may lack weights.
+    check_ready(job.stages.among(job.unfinished), resources)  # Each machine may lack weights.
     build_shard(job, resources)
