@@ -1,8 +1,8 @@
-"""Which photo stands for a group, in `foveal select --best-of-group` and in the gallery."""
+"""Which photo stands for a group, in `select --best-of-group`, `stars` and the gallery."""
 
 import io
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -19,6 +19,7 @@ from foveal.shards.copies.shots import Capture
 from foveal.tools.score_files.reader import Find
 from foveal.tools.score_files.recompression import is_made_from, read_greys
 from foveal.tools.score_files.row import Score
+from foveal.tools.score_files.sharpness import Subject, measure_frames
 
 SMALLER = 0.9  # Of the pixels. A smaller difference may be a sensor's margins, or an added border.
 # Cameras write the first two, and the web's formats are made from the others.
@@ -26,6 +27,7 @@ FORMAT_RANKS = {RAW: 2, "HEIF": 1, "WEBP": -1, "AVIF": -1, "GIF": -1}
 # These tell apart the frames of one second. The first that both photos have counts.
 FRAME_TAGS = (Base.SubsecTimeOriginal, Base.MakerNote)
 DECODED_AT_ONCE = 16
+AS_SHARP = 0.8  # Of the sharpest frame's detail. A smaller loss may come of noise or movement.
 
 
 class Members:
@@ -35,32 +37,51 @@ class Members:
         self._members = [_Member(row, find) for row in rows]
         self._greys = lru_cache(DECODED_AT_ONCE)(read_greys)
 
-    def best(self, lowest: float = -math.inf) -> Score | None:
-        """The best original that scores `lowest` or more: by `quality`, and then by `score`."""
-        passing = (member for member in self._members if _score(member) >= lowest)
-        return next(self._originals(passing, _merit), None)
+    def best(self) -> Score:
+        return self.ranked()[0]
 
-    def ranked(self) -> Iterator[Score]:
-        """The originals, from the best down."""
-        return self._originals(self._members, _merit)
+    def ranked(self) -> list[Score]:
+        """The originals by `quality` and then `score`, but with clearly softer frames last."""
+        return sorted((member.row for member in self._originals(_merit)), key=self._softness)
 
     def why(self) -> str:
-        """What puts the best ahead: `quality`, `score`, `order`, or being the only `original`."""
-        best, second = next(ranked := self.ranked()), next(ranked, None)
-        if second is None:
+        """What puts the best ahead: `sharpness`, `quality`, `score`, `order` or `original`."""
+        best, *others = self.ranked()
+        if not others:
             return "original"
-        differ = (n for n in ("quality", "score") if getattr(best, n) != getattr(second, n))
+        if self._softness(others[0]) or best != next(self._originals(_merit)).row:
+            return "sharpness"
+        differ = (n for n in ("quality", "score") if getattr(best, n) != getattr(others[0], n))
         return next(differ, "order")
 
-    def highest(self) -> Score | None:
-        """The original with the highest score, up to which a threshold keeps the group."""
-        return next(self._originals(self._members, _score), None)
+    def spots(self) -> dict[Score, tuple[float, float]]:
+        """Where each photo has the subject, as shares of its width and height."""
+        found = {row: subject.spot for row, subject in self._subjects.items()}
+        usual = next(iter(found.values()), (0.5, 0.5))
+        return {member.row: found.get(member.row, usual) for member in self._members}
 
-    def _originals(
-        self, members: Iterable["_Member"], key: Callable[["_Member"], Any]
-    ) -> Iterator[Score]:
-        originals = filter(self._is_original, sorted(members, key=key, reverse=True))
-        return (member.row for member in originals)
+    def highest(self) -> Score:
+        """The original with the highest score, up to which a threshold keeps the group."""
+        return next(self._originals(_score)).row
+
+    def _originals(self, key: Callable[["_Member"], Any]) -> Iterator["_Member"]:
+        return filter(self._is_original, sorted(self._members, key=key, reverse=True))
+
+    @cached_property
+    def _subjects(self) -> dict[Score, Subject]:
+        """Frames are decoded in full, so only where there are different ones to choose from."""
+        files = {member.row: member.file for member in self._originals(_merit) if member.file}
+        if len({row.fingerprint or row for row in files}) < 2:
+            return {}
+        subjects = zip(files, measure_frames(files.values()), strict=True)
+        return {row: subject for row, subject in subjects if subject}
+
+    def _softness(self, row: Score) -> float:
+        """0 for a frame that is about as sharp as any, or that was not measured."""
+        if row not in self._subjects:
+            return 0
+        sharpest = max(subject.sharpness for subject in self._subjects.values())
+        return max(0, AS_SHARP - self._subjects[row].sharpness / sharpest)
 
     def _is_original(self, member: "_Member") -> bool:
         """If each is a copy of another, in a circle, then all count as originals."""
