@@ -14,7 +14,7 @@ Tags = TiffImagePlugin.ImageFileDirectory_v2
 
 SEARCHED_BYTES = 2**17
 TIFF_STARTS = {b"II": b"II*\0", b"MM": b"MM\0*"}
-TIFF_START = re.compile(rb"II\*\0|MM\0\*")
+TIFF_MARK = re.compile(rb"\*(?:(?<=II\*)\0|(?<=MM\0\*))")  # Starting at a literal is quicker.
 PNG_NOTES = (b"eXIf", b"iTXt", b"tEXt", b"zTXt")
 
 
@@ -77,5 +77,5 @@ def _structures(file: BinaryIO) -> Iterator[BinaryIO]:
     if len(content) == SEARCHED_BYTES and not content.startswith(b"\xff\xd8"):
         file.seek(-SEARCHED_BYTES, io.SEEK_END)  # WebP, and some PNG and HEIC, keep it last.
         content += file.read()
-    for found in TIFF_START.finditer(content):
-        yield io.BytesIO(content[found.start() :])
+    for found in TIFF_MARK.finditer(content):
+        yield io.BytesIO(content[found.end() - 4 :])

@@ -15,7 +15,7 @@ from PIL import Image
 from PIL.ExifTags import Base as Tag
 
 from foveal.pipeline.photos.decoding import boxes, tiff
-from foveal.pipeline.photos.decoding.exif import TIFF_START, png_info, read_directory, read_exif
+from foveal.pipeline.photos.decoding.exif import TIFF_MARK, png_info, read_directory, read_exif
 from foveal.pipeline.photos.decoding.formats import identify
 from foveal.pipeline.photos.decoding.reasons import Rejected, rejecting_damage
 from foveal.runtime.photo_formats import RAW
@@ -115,7 +115,7 @@ def _tiff(file: BinaryIO) -> Parts:
 
 def _raw(file: BinaryIO) -> Parts:
     """Samples of each image in a TIFF. Other kinds of raw file end in the sensor's data."""
-    is_tiff, size = TIFF_START.match(file.read(4)), file.seek(0, io.SEEK_END)
+    is_tiff, size = TIFF_MARK.search(file.read(4)), file.seek(0, io.SEEK_END)
     images = map(tiff.coded_spans, tiff.directories(file) if is_tiff else ())
     spans = [image[len(image) // 2] for image in images if image]
     for offset, length in spans or [(max(0, size - 2 * RAW_SAMPLE_BYTES), 2 * RAW_SAMPLE_BYTES)]:
