@@ -96,7 +96,9 @@ class Weights:
         sha256 = self.file.readlink().name if is_linked else self.cut_from or ""
         if not re.fullmatch(r"[0-9a-f]{64}", sha256):
             sha256 = _sha256(self.file)
-        return Origin(self.name, self.repository, self.revision, sha256)
+        # A part may have been copied to $FOVEAL_WEIGHTS. It counts as the file that it is from.
+        wholes = {pin.part.sha256: pin.sha256 for pin in PINS.values() if pin.part}
+        return Origin(self.name, self.repository, self.revision, wholes.get(sha256, sha256))
 
 
 def check_weights_name(name: str) -> None:

@@ -130,12 +130,16 @@ def hub(cache, monkeypatch):
         server.shutdown()
 
 
-def test_only_the_needed_part_downloads_once_and_has_the_origin_of_the_whole(hub):
+def test_only_a_part_downloads_once_and_counts_as_the_whole(hub, cache, monkeypatch):
     weights = find_weights("towers", "own/towers")
     tensors, sent = load_file(weights.file), hub.sent
     assert tensors.keys() == {"b.x", "b.y"} and all(t.equal(TOWERS[k]) for k, t in tensors.items())
     assert weights.origin() == Origin("towers", "own/towers", *TOWERS_PIN[:2])
     assert find_weights("towers", "own/towers") == weights and hub.sent == sent < 1000
+
+    monkeypatch.setenv("FOVEAL_WEIGHTS", str(cache))
+    weights.file.rename(cache / "towers.safetensors")
+    assert find_weights("towers", "own/towers").origin().sha256 == TOWERS_PIN.sha256
 
 
 @pytest.mark.parametrize("fault", ["damaged", "Could not download"])
