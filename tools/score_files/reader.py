@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -23,6 +23,7 @@ NUMBERS = ("score", "beauty", "quality")
 NO_SCORE = "no score"
 SUMMARY_ROWS = ("total", "grand total", "sum", "average", "mean")
 SHARE = re.compile(r"p_(-?[\d.]+|low|high|bad|good)")
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 PATHS_TO_TRY = 1000
 # Bytes of a name that are not UTF-8 are written as escapes. So are control characters, in Excel.
 ESCAPED_BYTE = re.compile(r"\\udc[89a-f][0-9a-f]")
@@ -37,6 +38,11 @@ def read_scores(path: Path) -> Iterator[Score]:
     Each has a `path`, as it was written, and either a `score` or an `error`. Its spread, percentile
     and distribution are not read.
     """
+    return (score for score, _ in read_figures(path, ()))
+
+
+def read_figures(path: Path, columns: Sequence[str]) -> Iterator[tuple[Score, list[float | None]]]:
+    """Yield each row with its numbers in these columns, which may be the user's own."""
     if path.is_dir() or is_tar(path.name):
         words = command("foveal", "score", path, "--out", "scores.csv")
         raise FovealError(f"{path} is not a file of scores. Run `{words}`, and give scores.csv.")
@@ -47,6 +53,7 @@ def read_scores(path: Path) -> Iterator[Score]:
         for line, record in _records(path):
             try:
                 score = _to_score(record)
+                figures = [] if score.error else [_figure(score, record, c) for c in columns]
             except ValueError as problem:
                 raise FovealError(f"{path}, row {line}: {problem}. Fix or delete it.") from None
             if not score.error:
@@ -57,7 +64,7 @@ def read_scores(path: Path) -> Iterator[Score]:
                     )
                 if not (previous and previous.model_id):
                     previous = score
-            yield score
+            yield score, figures
     except UnicodeError:
         raise FovealError(f"Cannot read {path} as UTF-8 text. Save it as 'CSV UTF-8'.") from None
 
@@ -159,7 +166,7 @@ def _table_records(
             f"{path} has no columns `path` and `score`. "
             "Give a .csv, .json, .jsonl, .parquet or .xlsx file that `foveal score --out` wrote."
         )
-    names = [plain(cell).replace(" ", "_") for cell in header]
+    names = [cell if SHARE.fullmatch(cell) else _as_name(cell) for cell in header]
     if twice := [name for name in (*NUMBERS, *SIZES, *TEXTS) if names.count(name) > 1]:
         raise FovealError(f"{path} has two columns called `{twice[0]}`. Rename or delete one.")
     # Spreadsheets drop empty cells at the end of a row, but a row with a score has its shares.
@@ -197,6 +204,21 @@ def _to_score(record: dict[str, Any]) -> Score:
         return Score(path, error=error, model=fields.get("model"), key=fields.get("key"))
     width, height = map(_size, map(record.get, SIZES))
     return Score(score=score, beauty=beauty, quality=quality, width=width, height=height, **fields)
+
+
+@cache
+def _as_name(heading: str) -> str:
+    return plain(heading).replace(" ", "_")
+
+
+def _figure(score: Score, record: dict[str, Any], column: str) -> float | None:
+    if (name := _as_name(column)) in NUMBERS or name in SIZES:
+        return getattr(score, name)
+    cell = record.get(column, record.get(name))
+    is_foveals = hasattr(score, name) or SHARE.fullmatch(column)
+    if not is_foveals and isinstance(cell, str) and THOUSANDS.fullmatch(cell.strip()):
+        raise ValueError(f"the comma in `{column}`, {cell}, may mark decimals or thousands")
+    return _number(cell)
 
 
 def _size(cell: Any) -> int | None:

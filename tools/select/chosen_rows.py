@@ -3,6 +3,7 @@
 import math
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -14,25 +15,28 @@ from typing import Any
 from foveal.pipeline.metadata.choices import KEEP, REJECT, Chosen, Name, match_choices, read_choices
 from foveal.runtime.errors import FovealError
 from foveal.runtime.terminal import say
+from foveal.runtime.text import pluralize
 from foveal.tools.score_files.changes import check_agree
 from foveal.tools.score_files.exclusions import Exclusions
 from foveal.tools.score_files.keepers import Members
-from foveal.tools.score_files.reader import ScoredFiles, read_scores
+from foveal.tools.score_files.reader import ScoredFiles, read_figures
 from foveal.tools.score_files.row import Score
 
 # After the path and the key, which are kept as bytes since they need not be UTF-8.
 FIELDS = ("score", "quality", "group", "width", "height", "fingerprint", "image_column")
 COLUMNS = ", ".join(f"[{name}]" for name in ("path", "key", *FIELDS))
 VALUES = ", ".join("?" * (2 + len(FIELDS)))
+# A row's `rank` is the figure that it is ranked by, or NULL if it misses a minimum.
 DISTINCT = f"""
     CREATE TABLE distinct_rows AS
-    SELECT {COLUMNS}, min(rowid) AS row, count() AS repeats FROM rows GROUP BY path, key
+    SELECT {COLUMNS}, rank, min(rowid) AS row, count() AS repeats FROM rows GROUP BY path, key
 """
 REPEATED = f"""
     SELECT {COLUMNS} FROM rows WHERE path IN (SELECT path FROM distinct_rows WHERE repeats > 1)
     ORDER BY path, key, rowid
 """
-PASSING = f"SELECT {COLUMNS} FROM distinct_rows WHERE score >= ? ORDER BY score DESC, row"
+PASSING = f"SELECT {COLUMNS} FROM distinct_rows WHERE rank NOTNULL ORDER BY rank DESC, row"
+PASSING_MEMBERS = PASSING.replace("WHERE", "WHERE [group] = ? AND")
 MEMBERS = f"SELECT {COLUMNS} FROM distinct_rows WHERE [group] = ? ORDER BY row"
 EVERY = f"SELECT {COLUMNS} FROM distinct_rows"
 ANY_GROUP = "SELECT 1 FROM rows WHERE [group] IS NOT NULL"
@@ -49,42 +53,39 @@ class Rule:
     """What to keep. `top` is a count, or a share of the scored rows or of their groups."""
 
     top: int | Fraction | None = None
-    min_score: float | None = None
+    minimums: tuple[tuple[str, float], ...] = ()  # Each is a column, and its lowest value.
+    rank_by: str = "score"
     best_of_group: bool = False
     choices: Path | None = None
 
 
 class Choice:
-    """The rows that pass `min_score`, then the best of each group, and then the `top` of those.
+    """The rows that reach the minimums, then the best of each group, and then the `top` of those.
 
-    Rejected photos are passed over. Of rows with equal scores, the earlier is kept. A person's
+    Rejected photos are passed over. Of rows that rank the same, the earlier is kept. A person's
     `choices` overrule this. The gallery follows the same rule, in tools/preview/choices.js.
     """
 
     def __init__(self, db: sqlite3.Connection, scores: Path, rule: Rule) -> None:
         self._db, self._scores, self._find = db, scores, ScoredFiles(scores).resolve
         self._exclusions, self.unscored = Exclusions(self._find), 0
-        for table in "rows", "chosen":
-            db.execute(f"CREATE TABLE {table} ({COLUMNS})")
-        db.executemany(f"INSERT INTO rows VALUES ({VALUES})", map(_to_cells, self._scored()))
+        self._highest: dict[str, float] = {}
+        self._blanks: Counter[str] = Counter()
+        db.execute(f"CREATE TABLE rows ({COLUMNS}, rank)")
+        db.execute(f"CREATE TABLE chosen ({COLUMNS})")
+        db.executemany(f"INSERT INTO rows VALUES ({VALUES}, ?)", self._scored(rule))
         db.execute(DISTINCT)
-        self.scored, highest = db.execute(
-            "SELECT count(), max(score) FROM distinct_rows"
-        ).fetchone()
-        self._check(rule, highest)
+        (self.scored,) = db.execute("SELECT count() FROM distinct_rows").fetchone()
+        self._check(rule)
         top = rule.top
         if isinstance(top, Fraction):
             total = db.execute(COUNT_GROUPS).fetchone()[0] if rule.best_of_group else self.scored
             top = math.ceil(top * total)
-        lowest = -math.inf if rule.min_score is None else rule.min_score
         self._choices: dict[Name, Chosen] = {}
         keeps = self._read_choices(rule.choices) if rule.choices else []
         if rule == Rule(choices=rule.choices):
             top = 0
-        if rule.best_of_group:
-            passing = self._best_of_groups(lowest)
-        else:
-            passing = self._allowed(PASSING, lowest)
+        passing = self._best_of_groups() if rule.best_of_group else self._allowed(PASSING)
         undecided = (row for row in passing if not self._chosen(row).choice)
         kept = chain(keeps, islice(undecided, top and max(0, top - len(keeps))))
         db.executemany(f"INSERT INTO chosen VALUES ({VALUES})", map(_to_cells, kept))
@@ -93,8 +94,8 @@ class Choice:
             say(note)
         if not self.count:
             raise FovealError(
-                "Nothing is left to select: the photos that score enough are left out, or are "
-                "lesser copies of others. Lower --min-score, or score more photos."
+                "Nothing is left to select: the photos miss a minimum, are left out, or are "
+                "lesser copies of others. Lower a minimum, or score more photos."
             )
 
     def rows(self) -> Iterator[Score]:
@@ -116,18 +117,28 @@ class Choice:
         rows = self._db.execute("SELECT path FROM distinct_rows WHERE key IS NULL")
         return {os.fsdecode(os.path.dirname(path)) for (path,) in rows}  # noqa: PTH120 - for speed
 
-    def _scored(self) -> Iterator[Score]:
-        for row in read_scores(self._scores):
+    def _scored(self, rule: Rule) -> Iterator[tuple[Any, ...]]:
+        """The cells of each row that has a score, and then its rank."""
+        lowest = {rule.rank_by: -math.inf} | dict(sorted(rule.minimums))
+        for row, figures in read_figures(self._scores, list(lowest)):
             if row.error:
                 self.unscored += 1
-            else:
-                yield row
+                continue
+            rank = figures[0]
+            for column, figure in zip(lowest, figures, strict=True):
+                if figure is None:
+                    self._blanks[column] += 1
+                elif figure > self._highest.get(column, -math.inf):
+                    self._highest[column] = figure
+                if figure is None or figure < lowest[column]:
+                    rank = None
+            yield *_to_cells(row), rank
 
     def _select(self, query: str, *values: object) -> Iterator[Score]:
         return map(_to_row, self._db.execute(query, values))
 
-    def _allowed(self, query: str, value: object) -> Iterator[Score]:
-        return filter(self._exclusions.allows, self._select(query, value))
+    def _allowed(self, query: str, *values: object) -> Iterator[Score]:
+        return filter(self._exclusions.allows, self._select(query, *values))
 
     def _read_choices(self, file: Path) -> list[Score]:
         """Return the rows that the person kept."""
@@ -139,22 +150,22 @@ class Choice:
     def _chosen(self, row: Score) -> Chosen:
         return self._choices.get((str(row.path), row.key)) or Chosen(str(row.path))
 
-    def _best_of_groups(self, lowest: float) -> Iterator[Score]:
-        """From the highest score down. A group's files are read only once it is reached."""
+    def _best_of_groups(self) -> Iterator[Score]:
+        """From the highest rank down. A group's files are read only once it is reached."""
         self._db.execute("CREATE INDEX by_group ON distinct_rows ([group])")
         self._db.execute(UNGROUP_LONE_ROWS)  # So that `best` stays small.
         best: dict[str, dict[Score, Score]] = {}
-        for row in self._select(PASSING, lowest):
+        for row in self._select(PASSING):
             if row.group is None:
                 if self._exclusions.allows(row):
                     yield row
                 continue
             if row.group not in best:
-                best[row.group] = self._stand_in(row.group, lowest)
+                best[row.group] = self._stand_in(row.group)
             if photo := best[row.group].get(row):
                 yield photo
 
-    def _stand_in(self, group: str, lowest: float) -> dict[Score, Score]:
+    def _stand_in(self, group: str) -> dict[Score, Score]:
         """The photo that stands for a group, if any, by the row whose place it takes."""
         # The gallery showed a photo that was rejected there, even if a sidecar has since said so.
         rows = [
@@ -162,21 +173,28 @@ class Choice:
             for row in self._select(MEMBERS, group)
             if self._chosen(row).choice == REJECT or self._exclusions.allows(row)
         ]
+        allowed = set(rows)
+        passing = [row for row in self._select(PASSING_MEMBERS, group) if row in allowed]
         if pick := next((row for row in rows if self._chosen(row).best), None):
             # It takes the highest place, so that picking a frame never drops its group.
-            return {max(rows, key=lambda row: row.score or 0): pick}
+            return dict.fromkeys(passing[:1], pick)
         if any(self._chosen(row).choice == KEEP for row in rows):
             return {}
         left = (row for row in Members(rows, self._find).ranked() if not self._chosen(row).choice)
-        return next(({row: row} for row in left if (row.score or 0) >= lowest), {})
+        return next(({row: row} for row in left if row in passing), {})
 
-    def _check(self, rule: Rule, highest: float | None) -> None:
-        if highest is None:
+    def _check(self, rule: Rule) -> None:
+        if not self.scored:
             raise FovealError(f"{self._scores} holds no scores, so there is nothing to select.")
-        if rule.min_score is not None and rule.min_score > highest:
-            raise FovealError(
-                f"Nothing scores {rule.min_score:g}: the highest is {highest:g}. Lower --min-score."
-            )
+        for column, count in self._blanks.items():
+            if column not in self._highest:
+                raise FovealError(f"{self._scores} has no numbers in a column called `{column}`.")
+            say(f"Did not rank {pluralize(count, 'row')} with no `{column}`.")
+        for column, lowest in rule.minimums:
+            if lowest > (highest := self._highest[column]):
+                raise FovealError(
+                    f"No {column} reaches {lowest:g}: the highest is {highest:g}. Lower the minimum."
+                )
         for _, (first, *others) in groupby(self._select(REPEATED), attrgetter("path", "key")):
             for other in others:
                 check_agree(first, other, self._scores)

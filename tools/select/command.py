@@ -49,7 +49,8 @@ def select_best(scores: Path, rule: Rule, out: Path, form: str | None, allow_cha
     if choice.unscored:
         note = " A chosen sample keeps all the files that have its key." if has_tars else ""
         say(f"Did not rank {pluralize(choice.unscored, 'row')} with no score.{note}")
-    show(f"Wrote {choice.count:,} of {choice.scored:,} to {out}, down to {choice.lowest:g}.")
+    end = f", down to {choice.lowest:g}" if rule.rank_by == "score" else f", by {rule.rank_by}"
+    show(f"Wrote {choice.count:,} of {choice.scored:,} to {out}{end}.")
 
 
 class _Sources:
