@@ -136,10 +136,8 @@ def make_gallery(
     unread = {path for path, start in starts if start >= MAX_SAMPLES_TO_READ}
     ranking = Ranking(scores, room, lambda score: score.path not in unread, find)
     shown = [score for group in ranking.shown for score in group.photos]
-    # The one place that chooses where a crop is cut.
-    spots = {
-        score: (0.5, 0.5) for group in ranking.shown if group.members for score in group.photos
-    }
+    groups = filter(None, (group.members for group in ranking.shown))
+    spots = {score: spot for members in groups for score, spot in members.spots().items()}
     thumbnails = make_thumbnails(shown, spots, find, changes)
     names = Names({str(row.path) for row in (*distinct.values(), *unscored)})
 

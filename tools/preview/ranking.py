@@ -109,8 +109,8 @@ class Ranking:
             first, members = group.photos[0], group.members
             if run_of[first] == run_of[group.photos[-1]]:
                 members = None  # Its best would change no count, and is slow to find.
-            best[run_of[(members and members.best()) or first]] += 1
-            highest[run_of[(members and members.highest()) or first]] += 1
+            best[run_of[members.best() if members else first]] += 1
+            highest[run_of[members.highest() if members else first]] += 1
         for number, run in enumerate(runs):
             if run[0] in shown:
                 yield from run
