@@ -24,7 +24,7 @@ def info(run: Path, as_json: bool) -> None:
     """Show what RUN is, what it was trained on and how well it did.
 
     RUN is a run's folder, a checkpoint file, or a built-in model: builtin, which is the default,
-    beauty or quality. Nothing is downloaded, and none of the model's code is run.
+    beauty, quality or fast. Nothing is downloaded, and none of the model's code is run.
     """
     from foveal.runtime.terminal import show, show_json
     from foveal.train.runs.description import describe

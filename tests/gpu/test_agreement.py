@@ -42,6 +42,7 @@ TRAINING = {
 }
 SCORING = {
     "builtin": "--model=builtin",
+    "fast": "--model=fast",
 }
 
 

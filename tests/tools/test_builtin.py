@@ -20,8 +20,9 @@ from foveal.pipeline.datasets import DatasetSpec
 from foveal.pipeline.stages.ingest import Ingest
 from foveal.runtime.errors import FovealError
 from foveal.tools import Score, Scorer, cli
-from foveal.tools.remake_builtin.heads import remake
-from foveal.tools.remake_builtin.pictures import Rated, download, read_ratings
+from foveal.tools.remake_builtin.distil import HELD_OUT, distil
+from foveal.tools.remake_builtin.heads import fit_heads
+from foveal.tools.remake_builtin.pictures import Rated, download, read_ratings, synthesize
 from foveal.tools.remake_builtin.synthetic import FAULTS
 from foveal.tools.score.arguments import load_model, split_arguments
 from foveal.tools.score_files.writer import Columns, write_scores
@@ -239,17 +240,22 @@ def test_the_remade_model_joins_its_heads_and_knows_only_real_pictures(tmp_path,
     rated = []
     for n in range(8):
         picture(n).save(f"live/{n}.jpg")
-        rated.append(
-            Rated(f"live/{n}.jpg", f"{10 * n}", f"{n % 2}", "art", "", f"{n % 3}", *[""] * 3)
-        )
+        row = f"live/{n}.jpg", f"{10 * n}", f"{n % 2}", "art", "", ("a", "b", HELD_OUT[0])[n % 3]
+        rated.append(Rated(*row, "", "", ""))
     Path("live/labels.csv").write_text(
         "photo,score\n" + "".join(f"{n}.jpg,{9 * n}\n" for n in range(6))
     )
-    remake(rated, tmp_path, tmp_path / "work", tmp_path)
+    inputs = rated, synthesize(rated, tmp_path), tmp_path, tmp_path / "work"
+    teacher = fit_heads(*inputs)
 
-    heads = [Checkpoint.load(f"{name}.pt") for name in NAMES]
-    combined, beauty, quality = heads
+    heads = combined, beauty, quality = [teacher[name] for name in NAMES[:3]]
     assert (len(beauty.trained_on), len(quality.validation_scores)) == (8, 6)
     slopes, *parts = (c.weights["head.0.weight"] / c.weights["whiten.std"] for c in heads)
     assert torch.cosine_similarity(slopes, torch.cat(parts)).min() > 0.999
     assert np.mean(combined.validation_scores) == pytest.approx(5.5, abs=0.2)
+
+    monkeypatch.setattr("foveal.tools.remake_builtin.distil.SAMPLE", 4)
+    distil(teacher, *inputs)["fast"].save(Path("fast.pt"))
+    scores = [s.score for s in Scorer.load("fast.pt", "cpu")(row.photo for row in rated)]
+    assert scores == pytest.approx(Checkpoint.load("fast.pt").validation_scores, abs=0.2)
+    assert np.corrcoef(scores, combined.validation_scores)[0, 1] > 0.5

@@ -7,23 +7,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from foveal.pipeline.building.build import build_shards
-from foveal.pipeline.datasets import DatasetSpec
-from foveal.runtime.cluster.compute import Compute
-from foveal.runtime.devices import CPU
-from foveal.runtime.files import write_csv
 from foveal.runtime.terminal import show
 from foveal.shards.labels import AVA_SCALE, Floats, Labels, Scale
 from foveal.shards.recipe import digest
 from foveal.shards.store import Store
 from foveal.tools.remake_builtin.labels import Pictures
-from foveal.tools.remake_builtin.pictures import Rated, synthesize
+from foveal.tools.remake_builtin.pictures import Rated, Synthetic
+from foveal.tools.remake_builtin.store import build, features_of, relabelled, rows_of
 from foveal.train.builtin import COMBINED
 from foveal.train.checkpoints.checkpoint import Checkpoint
-from foveal.train.data.feature_cache import CachedFeatureLoader, shared_folder
-from foveal.train.data.loader import Loader
 from foveal.train.data.task import Task
 from foveal.train.metrics import TITLES, srcc
 from foveal.train.models.ridge.head import SavedHead
@@ -41,19 +34,21 @@ SHARES = {"beauty": 6 / 7, "quality": 1 / 7}
 MIDDLE, GAIN, SPREAD = 5.5, 1.5, 1.0
 
 
-def remake(rated: Sequence[Rated], data: Path, work: Path, out: Path) -> None:
-    """Fit the heads on the pictures in `data`, and write them and their combination into `out`."""
-    synthetic = synthesize(rated, data)
-    ids = [picture.photo for picture in (*rated, *synthetic)]
-    store = _build(ids, data, work)
-    pictures = Pictures(rated, synthetic, *_features(store, ids))
+def fit_heads(
+    rated: Sequence[Rated], synthetic: Sequence[Synthetic], data: Path, work: Path
+) -> dict[str, Checkpoint]:
+    """The heads and their combination by name, fitted on the pictures in `data`."""
+    ids = [picture.photo for picture in rated] + [picture.photo for picture in synthetic]
+    store, model = build(ids, data, work), Siglip(Siglip.resolve(SETTINGS), outputs=2)
+    model.load_pretrained()
+    pictures = Pictures(rated, synthetic, features_of(model, store, ids), model.widths)
     with (data / "live/labels.csv").open(encoding="utf-8-sig", newline="") as file:
         live = {f"live/{row['photo']}": float(row["score"]) for row in csv.DictReader(file)}
 
     # Beauty is validated on whole publishers, since a random split rewards knowing the source.
-    publishers = [picture.source.partition("/")[0] for picture in rated]
+    publishers = [picture.publisher for picture in rated]
     copies = dict(zip(store.labels().ids, store.labels().split_keys, strict=True))
-    heads = {
+    heads: dict[str, tuple[Floats, list[str], Floats]] = {
         "beauty": (pictures.beauty(), publishers, pictures.ratings),
         "quality": (
             pictures.quality(live),
@@ -65,31 +60,10 @@ def remake(rated: Sequence[Rated], data: Path, work: Path, out: Path) -> None:
     for name, (labels, groups, ratings) in heads.items():
         groups = groups + [groups[row] for row in pictures.originals]
         scores = np.interp(labels, (0, 100), (SCALES[name].ratings[0], SCALES[name].ratings[-1]))
-        table = Labels(ids, ["train"] * len(ids), scores, np.zeros((len(ids), 0)), groups)
+        votes = np.zeros((len(ids), len(SCALES[name].ratings)))
+        table = Labels(ids, ["train"] * len(ids), scores, votes, groups)
         parts[name] = _fit(store, table, SCALES[name], ratings, work / name)
-    combined = _combine(parts, torch.tensor(pictures.features[: len(rated)]))
-    out.mkdir(parents=True, exist_ok=True)
-    for name, checkpoint in (parts | {COMBINED: combined}).items():
-        checkpoint.save(out / f"{name}.pt")
-
-
-def _build(ids: list[str], data: Path, work: Path) -> Store:
-    """A store of these pictures. Each head then puts its own labels in place of the row numbers."""
-    work.mkdir(parents=True, exist_ok=True)
-    table = work / "pictures.csv"
-    write_csv(table, [["photo", "score"], *([photo, row] for row, photo in enumerate(ids))])
-    spec = DatasetSpec("folder", data, [table], keep_scale=False)
-    return build_shards(spec, work / "shards", views=["resized"], compute=Compute("cpu"))
-
-
-def _features(store: Store, ids: list[str]) -> tuple[Floats, list[int]]:
-    """SigLIP's features for each id, and the widths of their blocks."""
-    model, reader = Siglip(Siglip.resolve(SETTINGS), outputs=2), store.reader(["resized"])
-    model.load_pretrained()
-    model.to_device(CPU)
-    rows = np.array(list(map({photo: n for n, photo in enumerate(reader.labels.ids)}.get, ids)))
-    loader = CachedFeatureLoader(Loader(model, reader, CPU), rows, shared_folder(model, store))
-    return loader.table(rows)[:], model.widths
+    return parts | {COMBINED: combine(parts, pictures.features[: len(rated)])}
 
 
 def _fit(store: Store, labels: Labels, scale: Scale, ratings: Floats, run: Path) -> Checkpoint:
@@ -97,17 +71,11 @@ def _fit(store: Store, labels: Labels, scale: Scale, ratings: Floats, run: Path)
 
     `ratings` are the uncorrected ones, for the first rows of `labels`.
     """
-    given, rows = store.labels(), {photo: row for row, photo in enumerate(labels.ids)}
-    order = np.array([rows[photo] for photo in given.ids])
-    relabelled = replace(store, manifest=replace(store.manifest, scale=scale))
-    relabelled.save(replace(labels.take(order), votes=np.zeros((len(order), len(scale.ratings)))))
-    try:
-        train(relabelled, SETTINGS, run, device="cpu", overwrite=True)
-    finally:
-        store.save(given)
+    with relabelled(store, labels, scale) as ours:
+        train(ours, SETTINGS, run, device="cpu", overwrite=True)
     head, reader = Checkpoint.load(run), store.reader([])
 
-    order = np.array([rows[photo] for photo in reader.labels.ids])
+    order = rows_of(reader.labels.ids, labels)
     held_out = np.full(len(labels), np.nan)
     held_out[order[~np.isnan(labels.scores[order])]] = head.validation_scores
     is_rated = ~np.isnan(ratings)
@@ -127,12 +95,12 @@ def _fit(store: Store, labels: Labels, scale: Scale, ratings: Floats, run: Path)
     )
 
 
-def _combine(parts: Mapping[str, Checkpoint], features: Tensor) -> Checkpoint:
+def combine(parts: Mapping[str, Checkpoint], rated: Floats) -> Checkpoint:
     """One model whose first layer has a row for each part, and whose second spreads their sum.
 
-    A row gives its part's share of a standard score among the pictures that have these `features`.
+    A row gives its part's share of a standard score among the pictures whose features are `rated`.
     """
-    first = parts["beauty"]
+    first, features = parts["beauty"], torch.tensor(rated).float()
     mean, std = features.mean(dim=0), first.weights["whiten.std"]
     rows = []
     for name, part in parts.items():

@@ -36,6 +36,10 @@ class Rated(NamedTuple):
     source_path: str
     box: str
 
+    @property
+    def publisher(self) -> str:
+        return self.source.partition("/")[0]
+
 
 class Synthetic(NamedTuple):
     """A picture that was made from the `original`, with a `fault` from `FAULTS`."""

@@ -5,18 +5,18 @@ from dataclasses import replace
 from torch import nn
 
 from foveal.runtime.errors import check_choice
-from foveal.train.builtin import COMBINED, FOLDER, NAMES, PARTS, heads_of
+from foveal.train.builtin import FOLDER, NAMES, heads_of, part_files
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.models.ridge.head import SavedHead
 
 
 def load_builtin(name: str) -> Checkpoint:
-    """Open "beauty", "quality", or "builtin", which combines them."""
+    """Open "beauty" or "quality", or else "builtin" or "fast", which combine the two."""
     check_choice("built-in model", name, NAMES)
     checkpoint = replace(Checkpoint.load(FOLDER / f"{name}.pt"), builtin=name)
-    if name != COMBINED:
+    if not (files := part_files(name)):
         return checkpoint
-    parts = {part: load_builtin(part) for part in PARTS}
+    parts = {part: Checkpoint.load(FOLDER / f"{file}.pt") for part, file in files.items()}
     # Signatures take most of the space, so only the parts' files hold them.
     trained_on = dict(photo for part in parts.values() for photo in part.trained_on.items())
     return replace(checkpoint, trained_on=trained_on, parts=parts)

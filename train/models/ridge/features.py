@@ -60,21 +60,23 @@ def image_statistics(pixels: Tensor, filters: Tensor) -> Tensor:
     """Measure the detail, colour and exposure of (N, 3, S, S) images from 0 to 1."""
     # Half precision would round away the finest detail.
     with torch.autocast(pixels.device.type, enabled=False):
-        red, green, blue = pixels.float().split(1, dim=1)
+        pixels = pixels.float().contiguous()  # Channels last would make each step slower.
+        red, green, blue = pixels.split(1, dim=1)
         luma = 0.299 * red + 0.587 * green + 0.114 * blue
         opponents = torch.cat([luma, red - green, (red + green) / 2 - blue], dim=1)
+        means = opponents.mean((2, 3), keepdim=True)
+        variances = (opponents - means).square().mean((2, 3))  # `var` takes ten times as long.
+        count = luma.shape[2] * luma.shape[3]
         saturation = pixels.amax(1, keepdim=True) - pixels.amin(1, keepdim=True)
-        tones = torch.arange(TONES, device=pixels.device).view(1, -1, 1, 1)
-        histogram = (1 - (luma * (TONES - 1) - tones).abs()).relu().mean((2, 3))
+        tones = torch.arange(TONES, dtype=torch.float32, device=pixels.device).view(1, -1, 1, 1)
+        histogram = (luma * (TONES - 1) - tones).abs_().neg_().add_(1).relu_().mean((2, 3))
+        pyramid = luma, *(functional.avg_pool2d(luma, 2**scale) for scale in range(1, SCALES))
         return torch.cat(
             [
-                *(
-                    _detail(functional.avg_pool2d(luma, 2**scale), filters)
-                    for scale in range(SCALES)
-                ),
-                opponents.mean((2, 3)),
-                (opponents.var((2, 3)) + 1e-4).log(),
-                saturation.float().mean((2, 3)),
+                *(_detail(scaled, filters) for scaled in pyramid),
+                means.flatten(1),
+                (variances * (count / (count - 1)) + 1e-4).log(),
+                saturation.mean((2, 3)),
                 (histogram + 1e-3).sqrt(),
             ],
             dim=1,
