@@ -110,7 +110,7 @@ class RatingReader:
                 owner = _owner(sidecar, photo)
                 if owner == photo.name.lower():
                     sidecars.append(sidecar)
-                elif _is_raw(owner) and owner in map(str.lower, self._namesakes(photo)):
+                elif _is_raw(owner) and owner in map(str.lower, self.namesakes(photo)):
                     raws_sidecar = sidecar
             if inside.kind is Kind.FOVEAL and any(YOURS_IN_PHOTO in s.xmp for s in sidecars):
                 inside = inside._replace(kind=Kind.STARS)
@@ -128,7 +128,7 @@ class RatingReader:
         # darktable copies a photo's rating into its sidecar, but not Foveal's record of it.
         record = embedded.xmp if DARKTABLE in xmp and OWN_STARS not in xmp else xmp
         rating = self._rating(Embedded(xmp), record)
-        others = self._namesakes(photo) if path.stem != photo.name else []
+        others = self.namesakes(photo) if path.stem != photo.name else []
         # A raw file and its JPEG are one picture, but a JPEG and a PNG need not be.
         developed = [name for name in others if not _is_raw(name)]
         is_unclear = developed and not _is_raw(photo.name) and not xmp.get(OWNER_SUFFIX)
@@ -161,7 +161,7 @@ class RatingReader:
                 return Rating(Kind.STALE if is_stale else Kind.DEFAULT, stars)
         return Rating(Kind.REJECTED if stars < 0 else Kind.STARS, stars)
 
-    def _namesakes(self, photo: Path) -> list[str]:
+    def namesakes(self, photo: Path) -> list[str]:
         """The other photos in its folder whose names differ only in their suffix."""
         if photo.parent not in self._stems:
             stems = defaultdict(list)

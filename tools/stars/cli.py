@@ -31,6 +31,12 @@ def _parse_percentiles(_context: object, _option: object, text: str) -> list[flo
     help="Where 2, 3, 4 and 5 stars begin, among the shots in SCORES.",
 )
 @click.option("--choices", type=PATH, help="Write the ratings and rejections that a gallery saved.")
+@click.option(
+    "--adobe",
+    "for_adobe",
+    is_flag=True,
+    help="Also write photo.xmp beside raw files, for Lightroom, Bridge and Capture One.",
+)
 @one_star_option
 @click.option(
     "--claim", is_flag=True, help="Give photos in place of SCORES. Their stars become yours."
@@ -50,7 +56,7 @@ def stars(
     allow_changed: bool,
     **how: Any,
 ) -> None:
-    """Give the photos in SCORES one to five stars, in XMP sidecars for darktable and digiKam.
+    """Give the photos in SCORES one to five stars, in XMP sidecars for photo programs.
 
     SCORES is a file that `foveal score` wrote. Your own ratings are kept, and no photo is changed.
     """

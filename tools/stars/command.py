@@ -26,7 +26,7 @@ from foveal.runtime.threads import map_ahead
 from foveal.tools.score_files.changes import Changes, disagree
 from foveal.tools.score_files.reader import ScoredFiles, read_scores
 from foveal.tools.score_files.row import Score
-from foveal.tools.stars import darktable, sidecars
+from foveal.tools.stars import adobe, darktable, sidecars
 from foveal.tools.stars.ranks import stars_of
 
 CLAIMABLE = (Kind.FOVEAL, Kind.STALE, Kind.DEFAULT)
@@ -38,17 +38,21 @@ class Outcome(NamedTuple):
     written: list[Path]
     failed: list[str]
     is_unsaved: bool
+    adobe_reads: bool
 
 
 class Writer:
     """Writes photos' sidecars, and accounts for those that it does not write."""
 
-    def __init__(self, one_star: str | None, darktable_library: str | None, dry_run: bool) -> None:
-        self.reader, self.dry_run = RatingReader(one_star), dry_run
+    def __init__(
+        self, one_star: str | None, darktable_library: str | None, dry_run: bool, for_adobe: bool
+    ) -> None:
+        self.reader, self.dry_run, self._for_adobe = RatingReader(one_star), dry_run, for_adobe
         self._darktable = darktable.Darktable(darktable_library, one_star)
         self._written = 0
         self._failed: list[str] = []
         self._unsaved: list[str] = []
+        self._unseen: list[str] = []
 
     def run(self, photos: Collection[Path], plan: Plan) -> Iterator[tuple[Path, Outcome]]:
         outcomes = map_ahead(lambda photo: self._update(photo, plan), photos, THREADS, 100)
@@ -58,13 +62,18 @@ class Writer:
                 self._failed += outcome.failed
                 if outcome.is_unsaved:
                     self._unsaved.append(str(photo))
+                if self._for_adobe and not outcome.adobe_reads:
+                    self._unseen.append(str(photo))
                 yield photo, outcome
                 advance(1)
 
     def finish(self) -> None:
         show(f"{'Would write' if self.dry_run else 'Wrote'} {pluralize(self._written, 'sidecar')}.")
         if self._written:
-            say(darktable.CAUTION)
+            say(f"{darktable.CAUTION} {adobe.CAUTION}" if self._for_adobe else darktable.CAUTION)
+        if self._unseen:
+            count, names = pluralize(len(self._unseen), "photo"), summarize_names(self._unseen)
+            warn(f"{adobe.UNSEEN} photo.xmp. So they will not show the stars of {count}: {names}.")
         if self._unsaved:
             count, names = pluralize(len(self._unsaved), "photo"), summarize_names(self._unsaved)
             warn(f"Left alone {count} {darktable.UNSAVED}: {names}. {darktable.ADVICE}")
@@ -77,10 +86,11 @@ class Writer:
     def _update(self, photo: Path, plan: Plan) -> Outcome:
         metadata = self.reader.read(photo)
         is_unsaved = self._darktable.has_unsaved(photo, metadata)  # First, as `plan` edits the XMP.
-        contents = plan(photo, metadata)
-        if contents and is_unsaved:
-            return Outcome(metadata.rating, [], [], is_unsaved=True)
-        outcome = Outcome(metadata.rating, [], [], is_unsaved=False)
+        adobes = adobe.with_sidecar(photo, metadata, self.reader.namesakes(photo), self._for_adobe)
+        contents = plan(photo, adobes or metadata)
+        outcome = Outcome(metadata.rating, [], [], bool(contents) and is_unsaved, bool(adobes))
+        if outcome.is_unsaved:
+            return outcome
         for path, content in contents.items():
             try:
                 sidecars.check_writable(path)

@@ -1,0 +1,60 @@
+from pathlib import Path
+
+import pytest
+
+from foveal.pipeline.metadata.stars import OWNER_SUFFIX, Kind
+from foveal.pipeline.metadata.xmp import Xmp
+from tests.tools.stars.test_choices_and_bursts import scored
+from tests.tools.stars.test_stars import change, foveal, packet, rating, shown
+
+
+@pytest.fixture(autouse=True)
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def short_sidecars():
+    return sorted(path.name for path in Path().glob("?.xmp"))
+
+
+def test_only_raw_files_get_a_short_sidecar_and_the_others_are_named():
+    scored("a.jpg", "b.dng", "c.nef", "c.jpg", "d.CR2")
+    foveal("stars", "s.csv")
+    assert short_sidecars() == []
+    assert "3 photos: a.jpg, b.dng, c.jpg" in foveal("stars", "s.csv", "--adobe").output
+    assert short_sidecars() == ["c.xmp", "d.xmp"]
+    assert shown("d.xmp") == "5" and Xmp(Path("d.xmp").read_bytes()).get(OWNER_SUFFIX) == "CR2"
+    assert "Wrote 0" in foveal("stars", "s.csv", "--adobe").output
+
+
+def test_later_runs_keep_it_current_until_the_person_rates_the_photo():
+    scored("a.jpg", "b.jpg", "c.jpg", "d.jpg", "d.nef")
+    foveal("stars", "s.csv", "--adobe")
+    scored("d.nef", "d.jpg", "c.jpg", "b.jpg", "a.jpg")
+    foveal("stars", "s.csv")
+    assert shown("d.xmp") == shown("d.nef.xmp") == "1"
+    change(Path("d.xmp"), 4)
+    foveal("stars", "s.csv")
+    assert rating(Path("d.nef")) == rating(Path("d.jpg")) == (Kind.STARS, 4)
+
+
+def test_lightrooms_own_sidecar_keeps_its_edits():
+    scored("a.jpg", "a.nef")
+    edit = 'xmlns:crs="http://ns.adobe.com/camera-raw-settings/1.0/" crs:Exposure2012="+0.50"'
+    Path("a.xmp").write_bytes(packet(edit))
+    foveal("stars", "s.csv", "--adobe")
+    assert shown("a.xmp") == shown("a.nef.xmp") and b"+0.50" in Path("a.xmp").read_bytes()
+
+
+def test_a_sidecar_that_may_be_another_photos_is_not_written():
+    scored("a.nef", "a.cr2", "b.nef", "c.nef")
+    theirs = {
+        "b.xmp": packet(
+            f'xmlns:photoshop="http://ns.adobe.com/photoshop/1.0/" {OWNER_SUFFIX}="CR2"'
+        ),
+        "c.xmp": b"damaged",
+    }
+    for name, content in theirs.items():
+        Path(name).write_bytes(content)
+    assert "stars of 4 photos" in foveal("stars", "s.csv", "--adobe").output
+    assert {name: Path(name).read_bytes() for name in short_sidecars()} == theirs
