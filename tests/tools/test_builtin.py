@@ -254,7 +254,6 @@ def test_the_remade_model_joins_its_heads_and_knows_only_real_pictures(tmp_path,
     assert torch.cosine_similarity(slopes, torch.cat(parts)).min() > 0.999
     assert np.mean(combined.validation_scores) == pytest.approx(5.5, abs=0.2)
 
-    monkeypatch.setattr("foveal.tools.remake_builtin.distil.SAMPLE", 4)
     distil(teacher, *inputs)["fast"].save(Path("fast.pt"))
     scores = [s.score for s in Scorer.load("fast.pt", "cpu")(row.photo for row in rated)]
     assert scores == pytest.approx(Checkpoint.load("fast.pt").validation_scores, abs=0.2)

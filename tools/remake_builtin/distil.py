@@ -3,26 +3,26 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from random import Random
 from typing import cast
 
 import numpy as np
 import torch
 
 from foveal.runtime.devices import CPU
-from foveal.runtime.terminal import show
-from foveal.shards.labels import Floats, Labels, Scale
+from foveal.runtime.terminal import progress, show
+from foveal.shards.labels import AVA_SCALE, Floats, Labels, Scale
 from foveal.shards.store import Store
 from foveal.tools.remake_builtin import student
 from foveal.tools.remake_builtin.heads import combine
 from foveal.tools.remake_builtin.pictures import Rated, Synthetic, crop
 from foveal.tools.remake_builtin.store import build, features_of, relabelled
-from foveal.tools.remake_builtin.teacher import ask
+from foveal.tools.scorer.scorer import Scorer
 from foveal.train.builtin import COMBINED, FAST, part_files
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.metrics import srcc
 from foveal.train.models.mobilenet import Mobilenet
-from foveal.train.models.ridge.regression import Ridge, fit_ridge
+from foveal.train.models.ridge.head import SavedHead
+from foveal.train.models.ridge.regression import fit_ridge
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 
@@ -37,10 +37,10 @@ TUNING = replace(
 )
 # Real photos of many subjects. The network never trains on them, so they can judge its settings.
 HELD_OUT = ("imazen", "Jitesh17", "Obmutescence", "congduytran12", "wikimedia")
-# The teacher is slow, and its file holds the rated pictures' scores. So it sees only some of them.
-SAMPLE = 1024
-SCORE, BEAUTY, QUALITY, EMBEDDING = 0, 1, 2, slice(3, None)  # The columns of its answers.
-VARIANCES = (SCORE, 1), (BEAUTY, 0.2), (QUALITY, 0.5), (EMBEDDING, 3)  # Their weights in the loss.
+EMBEDDING_WIDTH, COMPONENTS = 768, 128
+# The columns of the teacher's answers, and their weights in the loss.
+COLUMNS = {"beauty": 0, "quality": 1}
+VARIANCES = (COLUMNS["beauty"], 1), (COLUMNS["quality"], 0.5), (slice(len(COLUMNS), None), 3)
 
 
 def distil(
@@ -54,12 +54,7 @@ def distil(
     sources = {picture.photo: picture.publisher for picture in rated}
     sources |= {made.photo: sources[made.original] for made in (*synthetic, *crop(rated, data))}
     ids, publishers = list(sources), np.array(list(sources.values()))
-    Random(0).shuffle(shuffled := list(range(len(rated) + len(synthetic))))
-    asked = sorted({*shuffled[:SAMPLE], *range(len(rated), len(ids))})
-    given = ask(teacher, [data / ids[row] for row in asked], work / "teacher").numpy()
-    answers = np.full((len(ids), given.shape[1]), np.nan)
-    answers[asked] = given
-    answers[: len(rated), SCORE] = teacher[COMBINED].validation_scores
+    answers = _ask(teacher, [data / photo for photo in ids])
     store = build(ids, data, work / FAST)
     splits = ["val" if publisher in HELD_OUT else "train" for publisher in publishers]
     tuned = _tune(store, ids, splits, answers, work / FAST)
@@ -71,10 +66,12 @@ def distil(
     model = Mobilenet(settings, outputs=2)
     model.load_state_dict(trunk, strict=False)
     features = features_of(model, store, ids)
-    ridges = _fit_heads(features, model.widths, publishers, answers)
 
-    parts = {}
-    for name, ridge in ridges.items():
+    parts, held_out = {}, np.isin(publishers, HELD_OUT)
+    for name, column in COLUMNS.items():
+        ridge = fit_ridge(features, answers[:, column], model.widths, publishers)
+        agreement = srcc(answers[held_out, column], ridge.out_of_fold[held_out])
+        show(f"fast: SRCC {agreement:.3f} with the teacher's {name}, on the held-out publishers.")
         card = replace(
             teacher[name].card,
             settings=teacher[name].card.task.resolve(settings),
@@ -94,33 +91,33 @@ def distil(
     return {FAST: fast} | {file: parts[name] for name, file in part_files(FAST).items()}
 
 
+@torch.no_grad()
+def _ask(teacher: Mapping[str, Checkpoint], paths: Sequence[Path]) -> Floats:
+    """For each picture: each head's first layer, and the main components of its embedding."""
+    scorer, rows = Scorer(replace(teacher[COMBINED], builtin=COMBINED, parts=teacher), CPU), []
+    with progress("Asking the teacher", len(paths)) as advance:
+        for score in scorer.stream(paths, features=True):
+            rows.append(score.features)
+            advance(1)
+    features = torch.tensor(np.array(rows))
+    heads = (SavedHead(teacher[name].weights, AVA_SCALE.ratings) for name in COLUMNS)
+    levels = (head.head[0](head.whiten(features)) for head in heads)
+    embeddings = torch.nn.functional.normalize(features[:, -EMBEDDING_WIDTH:])
+    components = embeddings @ torch.linalg.eigh(embeddings.T.cov())[1][:, -COMPONENTS:]
+    return torch.column_stack([*levels, components]).double().numpy()
+
+
 def _tune(
     store: Store, ids: list[str], splits: list[str], answers: Floats, work: Path
 ) -> Checkpoint:
     """Train a head and then the network. The trainer takes the answers as logits of votes."""
-    logits = answers - np.nanmean(answers, axis=0)
+    logits = answers - answers.mean(axis=0)
     for columns, variance in VARIANCES:
-        logits[:, columns] *= np.sqrt(variance / np.nanvar(logits[:, columns], axis=0).sum())
-    votes = np.nan_to_num(np.exp(np.column_stack([np.zeros(len(ids)), logits])))
+        logits[:, columns] *= np.sqrt(variance / logits[:, columns].var(axis=0).sum())
+    votes = np.exp(np.column_stack([np.zeros(len(ids)), logits]))
     scale = Scale("votes", tuple(map(float, range(votes.shape[1]))))
     head, network = work / "head", work / "network"
     with relabelled(store, Labels(ids, splits, scale.mean(votes), votes), scale) as ours:
         train(ours, SETTINGS, head, overwrite=True)
         train(ours, TUNING, network, overwrite=True, init=Checkpoint.load(head))
     return Checkpoint.load(network)
-
-
-def _fit_heads(
-    features: Floats, widths: list[int], publishers: np.ndarray, answers: Floats
-) -> dict[str, Ridge]:
-    """Fit quality first. Where the teacher gave only a score, beauty is the rest of that score."""
-    asked, held_out = ~np.isnan(answers[:, QUALITY]), np.isin(publishers, HELD_OUT)
-    quality = fit_ridge(features[asked], answers[asked, QUALITY], widths, publishers[asked])
-    estimates = (features - quality.mean) / quality.scale @ quality.weight + quality.bias
-    qualities = np.where(asked, answers[:, QUALITY], estimates)
-    terms = np.column_stack([answers[:, SCORE], qualities, np.ones(len(asked))])
-    beauties = terms @ np.linalg.lstsq(terms[asked], answers[asked, BEAUTY])[0]
-    beauty = fit_ridge(features, beauties, widths, publishers)
-    agreement = srcc(beauties[held_out], beauty.out_of_fold[held_out])
-    show(f"fast: SRCC {agreement:.3f} with the teacher's beauty, on the held-out publishers.")
-    return {"beauty": beauty, "quality": quality}

@@ -68,6 +68,6 @@ class StudentHead(Student):
 
 
 def match_logits(logits: Tensor, targets: Tensor) -> Tensor:
-    """The squared error of the logits, relative to the first. A target of 0 is unknown."""
-    gaps = logits - targets.clamp(min=1e-30).log()
-    return ((gaps - gaps[:, :1]).square() * (targets > 0)).sum(dim=1)
+    """The squared error of the logits, relative to the first."""
+    gaps = logits - targets.log()
+    return (gaps - gaps[:, :1]).square().sum(dim=1)
