@@ -10,6 +10,8 @@ from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+import psutil
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -25,7 +27,7 @@ def core_count() -> int:
 
 def memory_limit() -> int:
     """The bytes of memory that this process may use."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits = [psutil.virtual_memory().total]
     for file in "memory.max", "memory.high":
         limits += [limit for [limit] in _cgroup_limits("memory", ["memory.limit_in_bytes"], [file])]
     return min(limits)

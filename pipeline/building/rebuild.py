@@ -1,7 +1,9 @@
 """What a rebuild keeps from the store: its source of labels, their options, scale and groups."""
 
+import os
 import posixpath
 from dataclasses import fields, replace
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -144,7 +146,8 @@ def _fill_options(source: DatasetSpec, earlier: LabelSource) -> tuple[DatasetSpe
 
 def _path_to_record(root: Location, table: Location) -> str:
     """A table's path if it is in the root or beside it. Any other path may be private."""
-    folder, path = str(root.resolve()), str(table.parent.resolve() / table.name)
+    places = root.resolve(), table.parent.resolve() / table.name
+    folder, path = (str(place).replace(os.sep, "/") for place in places)
     if path.startswith(f"{folder}/"):
         return path.removeprefix(f"{folder}/")
     is_beside = posixpath.dirname(path) == posixpath.dirname(folder)
@@ -155,7 +158,9 @@ def _find_table(source: DatasetSpec, table: str) -> Location:
     """Find a table by the path that the manifest records."""
     root, name = source.root, table.removeprefix("../")
     # The manifest may be untrusted, so its path must stay in or beside the root.
-    if not name.startswith((UNKNOWN_FOLDER, "/")) and ".." not in name.split("/"):
+    if not (
+        name.startswith(UNKNOWN_FOLDER) or PurePath(name).anchor or ".." in PurePath(name).parts
+    ):
         path = (root if name == table else root.resolve().parent) / name
         if storage(path).size() is not None:
             return path

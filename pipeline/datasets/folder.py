@@ -244,4 +244,6 @@ def _match_photos(table: LabelTable, column: int, listing: Listing, photos: list
 def _relative_path(cell: str, root: Location) -> str:
     cell = cell if storage(root).local else cell.removeprefix(f"{root}/")
     name = clean_path(cell)
-    return name.removeprefix(f"{root.absolute()}/") if name[:1] == "/" else name
+    return (
+        name.removeprefix(f"{clean_path(str(root.absolute()))}/") if OUTSIDE.match(name) else name
+    )

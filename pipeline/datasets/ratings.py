@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -12,7 +11,7 @@ from foveal.pipeline.datasets.rows import MEAN, LabelRows, differs, is_mean
 from foveal.pipeline.datasets.table import LabelTable
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.runtime.tables.cells import BLANKS, NUMBERED, is_number, plain, split_unit
-from foveal.runtime.text import pluralize, summarize_names
+from foveal.runtime.text import command, pluralize, summarize_names
 from foveal.shards.labels import Floats, Scale
 
 GOOD = {"good", "high", "yes", "y", "true", "positive", "keep", "like", "1"}
@@ -110,10 +109,10 @@ def _holds_labels(cells: list[str]) -> bool:
 
 
 def _advice(table: LabelTable, layout: Layout) -> str:
-    names = shlex.quote(",".join(table.header[column] for column in layout.columns))
+    names = command(",".join(table.header[column] for column in layout.columns))
     advice = f"Give --rater-column {names} for raters, or --label-column {names} for a histogram"
     if layout.means:
-        mean = shlex.quote(table.header[layout.means[0]])
+        mean = command(table.header[layout.means[0]])
         advice += f", or --label-column {mean} for that column alone"
     return f"{advice}."
 

@@ -187,7 +187,9 @@ def _last_init(out: Path) -> str:
 
 def _relative_path(run: str, out: Path) -> str:
     """The path from `out`, since a whole path may be private. It never spells a built-in's name."""
-    return f"{os.path.relpath(Path(run).resolve(), out.resolve())}/"
+    path, out = Path(run).resolve(), out.resolve()
+    # On Windows, no relative path leads to another drive.
+    return f"{os.path.relpath(path, out) if path.drive == out.drive else path}/"
 
 
 def _load_baseline(init: str) -> Checkpoint:

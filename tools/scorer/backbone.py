@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import platform
 import re
 import threading
 from collections.abc import Mapping
@@ -109,7 +110,7 @@ class Backbone:
 
 def _machine() -> object:
     """What chooses the CPU's kernels, which each round in their own way, and any local weights."""
-    cpu = os.uname().machine
+    cpu = platform.machine() + os.environ.get("PROCESSOR_IDENTIFIER", "")  # Set on Windows.
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
         cpu = next((line for line in lines if line.startswith(("flags", "Features"))), cpu)
     folder = os.environ.get(FOLDER_VARIABLE)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from foveal.runtime.errors import FovealError
 from foveal.runtime.photo_formats import SIDECAR_SUFFIXES, without_suffix
-from foveal.tools.select.output_layout import SPLIT
+from foveal.tools.select.output_layout import SPLIT, shared_folder
 from foveal.tools.select.samples import Item, add_part, image_suffix
 
 Row = tuple[str, float | None]  # A photo's `path` and `score`.
@@ -27,7 +27,7 @@ class Photos:
     def __init__(self, scored_folders: Iterable[str]) -> None:
         """It takes every scored folder, so that a class or a split is kept whatever is chosen."""
         places = {Path(_absolute(folder)) for folder in scored_folders if "://" not in folder}
-        self._root = os.path.commonpath(list(places) or [Path("/")])
+        self._root = shared_folder(places)
         tops = {"".join(place.relative_to(self._root).parts[:1]) for place in places}
         self._has_splits = all(map(SPLIT.fullmatch, tops))
         self._folders: dict[str, dict[str, Row]] = defaultdict(dict)

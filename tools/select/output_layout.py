@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import unquote
 
+from foveal.runtime.errors import FovealError
 from foveal.shards.containers import is_parquet
 from foveal.tools.select import dataset_cards
 
@@ -22,10 +23,10 @@ class Layout:
 
     def __init__(self, containers: Collection[str]) -> None:
         self._paths = paths = {name: _as_path(name) for name in containers}
-        self._shared = _shared_folder(paths.values())
+        self._shared = shared_folder([path.parent for path in paths.values()])
         self._has_splits = len({_split_of(path) for path in paths.values()}) > 1
         tables = [path for name, path in paths.items() if is_parquet(name)]
-        root = _shared_folder(tables)
+        root = shared_folder([table.parent for table in tables])
         while "=" in root.name or SPLIT.fullmatch(root.name):
             root = root.parent
         if any(SHARD_OF_SPLIT.fullmatch(f"{root.name}/{path.name}") for path in tables):
@@ -54,8 +55,10 @@ def _as_path(container: str) -> Path:
     return Path(os.path.abspath(re.sub(r"^\w+://|^/+", "/", container)))  # noqa: PTH100 - keeps links
 
 
-def _shared_folder(paths: Collection[Path]) -> Path:
-    return Path(os.path.commonpath([path.parent for path in paths] or [Path("/")]))
+def shared_folder(folders: Collection[Path]) -> Path:
+    if len(drives := sorted({folder.drive.upper() for folder in folders})) > 1:
+        raise FovealError(f"The scored files are on {' and '.join(drives)}. Select from one drive.")
+    return Path(os.path.commonpath(list(folders) or [Path("/")]))
 
 
 def _split_of(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import shutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
@@ -143,7 +144,7 @@ def process_count(device: torch.device, batch_bytes: int, batches: int) -> int:
     if batches < count * BATCHES_IN_FLIGHT:  # Too few to repay starting the processes.
         return 0
     needed = distributed.local_world_size() * count * BATCHES_IN_FLIGHT * batch_bytes
-    return count if needed < shutil.disk_usage("/dev/shm").free else 0
+    return count if sys.platform == "linux" and needed < shutil.disk_usage("/dev/shm").free else 0
 
 
 def in_processes(
