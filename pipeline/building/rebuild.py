@@ -158,9 +158,8 @@ def _find_table(source: DatasetSpec, table: str) -> Location:
     """Find a table by the path that the manifest records."""
     root, name = source.root, table.removeprefix("../")
     # The manifest may be untrusted, so its path must stay in or beside the root.
-    if not (
-        name.startswith(UNKNOWN_FOLDER) or PurePath(name).anchor or ".." in PurePath(name).parts
-    ):
+    is_outside = PurePath(name).anchor or ".." in PurePath(name).parts
+    if not (is_outside or name.startswith(UNKNOWN_FOLDER)):
         path = (root if name == table else root.resolve().parent) / name
         if storage(path).size() is not None:
             return path

@@ -78,7 +78,7 @@ class Convolution(nn.Module):
                 plain = weight.transpose(0, 1).flip(2, 3).contiguous() if transposed else weight
                 packed = onednn._reorder_convolution_weight(plain, *geometry, inputs.shape)
                 self._packed[key] = packed
-            fused = "relu" if relu else "none", [], ""
+            fused: tuple[str, list[float], str] = "relu" if relu else "none", [], ""
             return onednn._convolution_pointwise(inputs, self._packed[key], bias, *geometry, *fused)
         else:
             # cuDNN's flags are arguments here. Left alone, a GPU would run fp32 in TF32, and

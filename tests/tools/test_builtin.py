@@ -27,9 +27,10 @@ from foveal.tools.remake_builtin.synthetic import FAULTS
 from foveal.tools.score.arguments import load_model, split_arguments
 from foveal.tools.score_files.writer import Columns, write_scores
 from foveal.train import cli as train_cli
-from foveal.train.builtin import FOLDER, NAMES, terms_of
+from foveal.train.builtin import FOLDER, NAMES, PARTS, terms_of
 from foveal.train.checkpoints.builtin import load_builtin
 from foveal.train.checkpoints.checkpoint import Checkpoint
+from foveal.train.metrics import srcc
 from foveal.train.runs.lookup import load_run
 from tests.degradations import darken, defocus, shake
 from tests.samples import picture, run
@@ -61,9 +62,11 @@ def model_for(*words, builtin=None):
 
 
 def test_the_heads_are_small_and_carry_their_terms_and_training_photos():
-    assert sum(file.stat().st_size for file in FOLDER.glob("*.*")) < 2_500_000
-    combined, beauty, quality = map(load_builtin, NAMES)
+    assert sum(file.stat().st_size for file in FOLDER.glob("*.*")) < 10_000_000
+    combined, beauty, quality, fast = map(load_builtin, NAMES)
     assert combined.trained_on == beauty.trained_on | quality.trained_on
+    assert fast.trained_on.keys() == combined.trained_on.keys()
+    assert "Apache License" in terms_of("fast")["fast"]
     assert len(combined.validation_scores) == len(read_ratings())
     for name in NAMES:
         terms = "".join(terms_of(name).values())
@@ -178,7 +181,9 @@ def spoiled_copies(photo):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["astronaut", "chelsea", "coffee"])
-def test_spoiled_copies_and_pages_score_below_the_original(scorer, name):
+@pytest.mark.parametrize("model", ["builtin", "fast"])
+def test_spoiled_copies_and_pages_score_below_the_original(scorer, model, name):
+    scorer = scorer if model == "builtin" else Scorer.load(model, "cpu")
     photo = Image.fromarray(getattr(data, name)())
     original, *copies = scorer([photo, *spoiled_copies(photo)])
     assert max(copy.quality for copy in copies) < original.quality
@@ -186,15 +191,16 @@ def test_spoiled_copies_and_pages_score_below_the_original(scorer, name):
 
 
 @pytest.mark.slow
-def test_the_graph_gives_every_score():
-    scorer = Scorer.load(device="cpu", precision="fp32")  # A graph merges no tokens.
-    invoke(cli, "export")
+@pytest.mark.parametrize("model", ["builtin", "fast"])
+def test_the_graph_gives_every_score(model):
+    scorer = Scorer.load(model, "cpu", "fp32")  # A graph merges no tokens.
+    invoke(cli, "export", *{model} - {"builtin"})
     session = onnxruntime.InferenceSession("model.onnx")
-    images, names = np.array([picture(n, (224, 224)) for n in range(3)]), ["score", *NAMES[1:]]
+    images, names = np.array([picture(n, (224, 224)) for n in range(3)]), ["score", *PARTS]
     for name, values in zip(names, session.run(names, {"resized": images}), strict=True):
         assert values == pytest.approx([getattr(s, name) for s in scorer(images)], rel=0.01)
     terms = json.loads(session.get_modelmeta().custom_metadata_map["terms"])
-    assert all(text in terms for text in terms_of("builtin").values())
+    assert all(text in terms for text in terms_of(model).values())
 
 
 @pytest.mark.slow
@@ -215,6 +221,28 @@ def test_a_download_that_fails_is_one_line(tmp_path):
     done = run("foveal", "score", PHOTOS, ok=False, env=os.environ | offline)
     size, error = done.stderr.splitlines()
     assert "372 MB" in size and "Could not download" in error
+
+
+@pytest.mark.slow
+def test_fast_scores_and_starts_a_fit_with_no_download(tmp_path):
+    offline = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1", "FOVEAL_WEIGHTS": ""}
+    for number in range(12):
+        picture(number).save(PHOTOS / f"{number}.jpg")
+    Path("l.csv").write_text("photo,score\n" + "".join(f"{n}.jpg,{n % 5 + 1}\n" for n in range(12)))
+    env = os.environ | offline
+    done = run("foveal", "score", PHOTOS, "--model=fast", "--format=json", env=env)
+    assert json.loads(done.stdout)[0].keys() >= {"score", *PARTS, "percentile", "group"}
+    run("foveal", "fit", PHOTOS, "--labels=l.csv", "--init=fast", "--out=run", env=env)
+    fitted, fast = Checkpoint.load("run").weights, load_builtin("fast").weights
+    assert all(torch.equal(fitted[k].half(), v) for k, v in fast.items() if k.startswith("trunk."))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "least"), [("builtin", 0.68), ("fast", 0.6)])
+def test_the_models_agree_with_people(reference_data, model, least):
+    rows = [line.split() for line in (reference_data / "oasis/photonet_dataset.txt").open()]
+    scores = Scorer.load(model, "cpu")(reference_data / f"oasis/images/{r[1]}.jpg" for r in rows)
+    assert srcc(np.array([float(r[3]) for r in rows]), np.array([s.score for s in scores])) > least
 
 
 def test_a_missing_picture_is_fetched_and_cut_to_what_was_rated(tmp_path):

@@ -70,7 +70,7 @@ def distil(
     parts, held_out = {}, np.isin(publishers, HELD_OUT)
     for name, column in COLUMNS.items():
         ridge = fit_ridge(features, answers[:, column], model.widths, publishers)
-        agreement = srcc(answers[held_out, column], ridge.out_of_fold[held_out])
+        agreement = srcc(answers[held_out, column], ridge.out_of_fold[held_out].astype(float))
         show(f"fast: SRCC {agreement:.3f} with the teacher's {name}, on the held-out publishers.")
         card = replace(
             teacher[name].card,
@@ -94,7 +94,8 @@ def distil(
 @torch.no_grad()
 def _ask(teacher: Mapping[str, Checkpoint], paths: Sequence[Path]) -> Floats:
     """For each picture: each head's first layer, and the main components of its embedding."""
-    scorer, rows = Scorer(replace(teacher[COMBINED], builtin=COMBINED, parts=teacher), CPU), []
+    scorer = Scorer(replace(teacher[COMBINED], builtin=COMBINED, parts=dict(teacher)), CPU)
+    rows = []
     with progress("Asking the teacher", len(paths)) as advance:
         for score in scorer.stream(paths, features=True):
             rows.append(score.features)

@@ -77,7 +77,7 @@ def download(picture: Rated, data: Path, host: str = GITHUB) -> None:
 def synthesize(rated: Sequence[Rated], data: Path) -> list[Synthetic]:
     """Write each fault's pictures into `data`. The same table always gives the same ones."""
     originals = [picture.photo for picture in rated if picture.kind != "junk"]
-    made = []
+    made: list[Synthetic] = []
     for name, fault in FAULTS.items():
         rng = Random(name)
         for original in rng.sample(originals, min(fault.pictures, len(originals))):

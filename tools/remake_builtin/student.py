@@ -1,6 +1,7 @@
 """The model and the loss that tune `fast`'s network. The trainer takes them as it does a user's."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -34,7 +35,7 @@ class Student(Mobilenet):
 
     options = ("views",)
 
-    def create_trunk(self) -> TunedTrunk:
+    def create_trunk(self, **options: Any) -> TunedTrunk:
         return TunedTrunk()
 
     def reset_head(self, outputs: int) -> None:

@@ -11,6 +11,7 @@ from copy import deepcopy
 from functools import cache, cached_property
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -72,11 +73,8 @@ class Backbone:
         stages = {name: each for name, each in card.recipe.items() if name != INGEST}
         gpu = backend_of(device).is_accelerator and describe(device)
         # A host program may allow TF32 or bfloat16 in place of fp32.
-        kernels = (
-            torch.backends.cuda.matmul,
-            torch.backends.cudnn.conv,
-            torch.backends.mkldnn.matmul,
-        )
+        backends: Any = torch.backends  # Its type hints lack these flags.
+        kernels = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul
         path = gpu, [each.fp32_precision for each in kernels]
         facts = card.architecture, card.settings.input_size, stages, path, _machine(), _software()
         content = hashlib.sha256(digest(facts).encode())

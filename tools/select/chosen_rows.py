@@ -193,7 +193,7 @@ class Choice:
         for column, lowest in rule.minimums:
             if lowest > (highest := self._highest[column]):
                 raise FovealError(
-                    f"No {column} reaches {lowest:g}: the highest is {highest:g}. Lower the minimum."
+                    f"No {column} reaches {lowest:g}: the highest is {highest:g}. Ask for less."
                 )
         for _, (first, *others) in groupby(self._select(REPEATED), attrgetter("path", "key")):
             for other in others:

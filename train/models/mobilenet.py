@@ -4,7 +4,7 @@ timm takes seconds to import, so the layers are written out here, with their bat
 """
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -80,7 +80,7 @@ class Mobilenet(RidgeModel):
     """Starts from ImageNet's weights. `--init fast` gives it the distilled ones."""
 
     default_backbone = MOBILENET
-    options = ("views", "fine_tune")
+    options: ClassVar[tuple[str, ...]] = ("views", "fine_tune")
 
     @classmethod
     def backbone_for(cls, settings: Settings) -> str:

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from foveal.pipeline.metadata.stars import OWNER_SUFFIX, Kind
-from foveal.pipeline.metadata.xmp import Xmp
+from foveal.pipeline.metadata.xmp import NAMESPACES, Xmp
 from tests.tools.stars.test_choices_and_bursts import scored
 from tests.tools.stars.test_stars import change, foveal, packet, rating, shown
 
@@ -48,12 +48,8 @@ def test_lightrooms_own_sidecar_keeps_its_edits():
 
 def test_a_sidecar_that_may_be_another_photos_is_not_written():
     scored("a.nef", "a.cr2", "b.nef", "c.nef")
-    theirs = {
-        "b.xmp": packet(
-            f'xmlns:photoshop="http://ns.adobe.com/photoshop/1.0/" {OWNER_SUFFIX}="CR2"'
-        ),
-        "c.xmp": b"damaged",
-    }
+    owner = f'xmlns:photoshop="{NAMESPACES["photoshop"]}" {OWNER_SUFFIX}="CR2"'
+    theirs = {"b.xmp": packet(owner), "c.xmp": b"damaged"}
     for name, content in theirs.items():
         Path(name).write_bytes(content)
     assert "stars of 4 photos" in foveal("stars", "s.csv", "--adobe").output
