@@ -92,12 +92,17 @@ def lock_folder(folder: Path) -> Iterator[None]:
     finally:
         _remove_partial_files(folder)
         if created and [entry.name for entry in folder.iterdir()] == [LOCK_NAME]:
-            with suppress(PermissionError):  # Windows refuses, and deletes it on release.
-                (folder / LOCK_NAME).unlink()
+            delete_lock_file(folder)
         lock.release()
         with suppress(OSError):  # A command that wrote nothing leaves nothing.
             for path in created:
                 path.rmdir()
+
+
+def delete_lock_file(folder: Path) -> None:
+    """Call it last while holding the lock, so that the folder keeps no trace of it."""
+    with suppress(PermissionError):  # Windows refuses, and deletes it on release.
+        (folder / LOCK_NAME).unlink(missing_ok=True)
 
 
 def _remove_partial_files(folder: Path) -> None:

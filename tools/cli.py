@@ -52,7 +52,7 @@ def demo(out: Path, compute: Compute) -> None:
 def export(run: Path, out: Path, overwrite: bool) -> None:
     """Write RUN as ONNX that takes resized 8-bit RGB and returns the distribution.
 
-    RUN can also be a built-in model: builtin, which is the default, beauty or quality.
+    RUN can also be a built-in model: builtin, which is the default, beauty, quality or fast.
     """
     from foveal.runtime.terminal import show
     from foveal.tools.export import export

@@ -15,7 +15,7 @@ from foveal.runtime.commands import PATH, compute_options, json_option
 @click.option("--out", type=PATH, default="runs/fit", help="The run's folder.")
 @click.option(
     "--init",
-    metavar="[builtin|beauty|quality|none|RUN]",
+    metavar="[builtin|beauty|quality|fast|none|RUN]",
     help="What to start from.  [default: as in the last fit, else builtin]",
 )
 @click.option(

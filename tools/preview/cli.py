@@ -18,7 +18,7 @@ from foveal.train.options import COUNT, split_option
 @click.command()
 @click.argument("paths", type=PATH, nargs=-1)
 @click.option("--shards", type=PATH_OR_URL, help="A folder of shards, in place of PATHS.")
-@click.option("--run", type=PATH, help="Add predictions by a run, or builtin, beauty or quality.")
+@click.option("--run", type=PATH, help="Add predictions by a run, or by a built-in model.")
 @split_option
 @click.option("--count", type=COUNT, default=12, help="How many photos' views to show.")
 @click.option("--thumbnails", type=COUNT, default=1000, help="The most photos in a gallery.")

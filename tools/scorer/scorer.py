@@ -111,7 +111,7 @@ class Scorer:
 
         Args:
             run: A run's folder, which means its best checkpoint, or a checkpoint file. Unless a run
-                has that name, "builtin", "beauty" and "quality" are the built-in models.
+                has that name, "builtin", "beauty", "quality" and "fast" are the built-in models.
             device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
             precision: "auto" is int8 for SigLIP on a CPU, and else bfloat16 where that is fast.
                 "fp32" is the slower reference.

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from foveal.runtime.errors import FovealError
-from foveal.runtime.files import LOCK_NAME, PARTIAL_SUFFIX, lock_folder
+from foveal.runtime.files import PARTIAL_SUFFIX, delete_lock_file, lock_folder
 from foveal.runtime.outputs import check_output_folder
 from foveal.runtime.terminal import progress, say, show
 from foveal.runtime.text import pluralize, summarize_names
@@ -163,4 +163,4 @@ def _filling(out: Path) -> Iterator[Path]:
         finally:
             for folder in staging, moving:
                 shutil.rmtree(folder, ignore_errors=True)
-        (out / LOCK_NAME).unlink(missing_ok=True)
+        delete_lock_file(out)

@@ -67,7 +67,7 @@ def evaluate(
 ) -> None:
     """Evaluate RUN on shards of any rating scale.
 
-    RUN is a folder from `train run`, a checkpoint file, builtin, beauty or quality, or a table of
+    RUN is a folder from `train run`, a checkpoint file, a built-in model's name, or a table of
     predictions: FILE.csv, or FILE.csv:COLUMN to name its column of scores.
     """
     from foveal.runtime.outputs import check_may_write
