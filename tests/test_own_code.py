@@ -415,9 +415,9 @@ def test_a_resumed_score_keeps_no_row_of_other_code(monkeypatch):
 def test_each_precision_has_its_own_features(monkeypatch):
     invoke(f"{BUILD} --views resized")
     for is_fast in False, True:
-        for module in "models.base", "data.feature_cache":
-            name = f"foveal.train.{module}.has_fast_bfloat16"
-            monkeypatch.setattr(name, Mock(return_value=is_fast))
+        monkeypatch.setattr(
+            "foveal.train.models.base.has_fast_bfloat16", Mock(return_value=is_fast)
+        )
         invoke(f"{TRAIN} --model my_models:MeanColour")
         invoke("train evaluate run --shards shards --plugin my_models --device cpu")
     files = Path("shards/features").glob("*/*.safetensors")

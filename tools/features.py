@@ -57,7 +57,9 @@ def compute_features(shards: Path, settings: Settings, compute: Compute) -> Path
     shards = shards.absolute()
     on_worker = partial(Task, paths=[shards / MANIFEST_NAME])
     with compute.workers(1) as workers:
-        [(_, precision)] = workers.run([_precision], on_worker, lambda _: "a check")
+        [(_, precision)] = workers.run(
+            [partial(_precision, settings)], on_worker, lambda _: "a check"
+        )
         cache, rows = open_cache(precision)
         job = _Job(uuid.uuid4().hex, shards, digest(digests), settings, cache.folder.absolute())
         with progress("Computing features", len(rows)) as advance:
@@ -70,8 +72,8 @@ def compute_features(shards: Path, settings: Settings, compute: Compute) -> Path
     return cache.folder
 
 
-def _precision(resources: WorkerResources) -> str:
-    return precision_on(find_devices(resources.device)[0])
+def _precision(settings: Settings, resources: WorkerResources) -> str:
+    return precision_on(find_devices(resources.device)[0], model_class(settings))
 
 
 def _loader(shards: Path, settings: Settings, device_name: str) -> Loader:
@@ -95,7 +97,7 @@ def _loader(shards: Path, settings: Settings, device_name: str) -> Loader:
 def _worker_loader(job: _Job, device: str) -> Loader:
     """A loader that is kept between a command's tasks."""
     loader = _loader(job.shards, job.settings, device)
-    if not job.folder.name.endswith(precision := precision_on(loader.device)):
+    if not job.folder.name.endswith(precision := precision_on(loader.device, loader.model)):
         raise FovealError(
             f"It computes in {precision}, unlike another worker, and cached features need one "
             "precision. Use workers of one kind."

@@ -45,9 +45,6 @@ class Student(Mobilenet):
         late = self.trunk.changes[len(list(self.trunk.start.stages[:2].parameters())) :]
         return [Phase("fine-tune", 5, "adamw", 3e-4, 0.05, [late], anneals=True)]
 
-    def features(self, column: int, images: Tensor) -> Tensor:
-        return self.encode(column, images)  # These small layers train more slowly in bfloat16.
-
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         self.load_state_dict(weights)
 

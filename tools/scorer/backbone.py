@@ -89,7 +89,7 @@ class Backbone:
                 model = deepcopy(self._loaded) or self.checkpoint.model(self.device)
                 # With other pretrained weights than the pinned ones, it would save those too.
                 is_pinned = model.weights().keys() <= self.checkpoint.weights.keys()
-                precision = "fp32" if self._asked == "fp32" else precision_on(self.device)
+                precision = "fp32" if self._asked == "fp32" else precision_on(self.device, model)
                 if self._asked == "auto" and has_fast_int8(self.device) and model.quantize():
                     precision = MERGED if self._merges and model.merge_tokens() else INT8
                 if self.cache and is_pinned:

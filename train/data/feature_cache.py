@@ -17,7 +17,6 @@ from torch import Tensor
 from zlib_ng.zlib_ng import crc32
 
 from foveal.runtime import plugins
-from foveal.runtime.devices import has_fast_bfloat16
 from foveal.runtime.errors import FovealError
 from foveal.runtime.files import atomic_write, inside
 from foveal.runtime.storage import storage
@@ -123,7 +122,7 @@ class CachedFeatureLoader(Loader):
         self._features, self._open = FeatureCache(folder), cache(open_file)
         self._starts = np.cumsum([0, *map(len, self.model.columns)])
         self._source = source
-        if len(kinds := set(distributed.all_gather(precision_on(self.device)))) > 1:
+        if len(kinds := set(distributed.all_gather(precision_on(self.device, self.model)))) > 1:
             raise FovealError(
                 f"The processes compute in {' and '.join(sorted(kinds))}, and cached features "
                 "need one precision. Run them on devices of one kind."
@@ -160,9 +159,9 @@ class CachedFeatureLoader(Loader):
         return self._features.read(keys, self._open)
 
 
-def precision_on(device: torch.device) -> str:
+def precision_on(device: torch.device, model: Model | type[Model]) -> str:
     """How a device computes features. A CPU and a GPU round bfloat16 differently."""
-    return f"bfloat16-{device.type}" if has_fast_bfloat16(device) else "fp32"
+    return f"bfloat16-{device.type}" if model.uses_bfloat16(device) else "fp32"
 
 
 def features_name(model: Model, views: list[str], precision: str | None = None) -> str:
@@ -178,9 +177,8 @@ def features_name(model: Model, views: list[str], precision: str | None = None) 
     if code:  # An option may change their features and no weights.
         code += model.encoder_options
     key = digest([model.features_version, checksum, model.columns, views, *code])[:16]
-    precision = (
-        precision or model.features_precision or precision_on(next(model.parameters()).device)
-    )
+    device = next(model.parameters()).device
+    precision = precision or model.features_precision or precision_on(device, model)
     return f"{type(model).__name__.lower()}-{key}-{precision}"
 
 

@@ -84,6 +84,7 @@ class Model(nn.Module, ABC):
     is_classifier: ClassVar[bool] = False
     parents: ClassVar[tuple[str, ...]] = ()  # Models that are trained first, to start from.
     can_replay = False  # Whether a CUDA graph can hold a step, and pad its batch with zeros.
+    allows_bfloat16: ClassVar[bool] = True
     # For a model that has `fit_head`: its solver for each --loss, and under None the default one.
     head_solvers: ClassVar[Mapping[str | None, str]] = {}
     head_modules: ClassVar[tuple[str, ...]] = ("head", "whiten")  # `encode` uses none of these.
@@ -197,8 +198,12 @@ class Model(nn.Module, ABC):
     def features(self, column: int, images: Tensor) -> Tensor:
         """`encode`, in bfloat16 where that is fast. The head and the loss stay in fp32."""
         device = images.device
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
+        with torch.autocast(device.type, torch.bfloat16, enabled=self.uses_bfloat16(device)):
             return self.encode(column, images).float()
+
+    @classmethod
+    def uses_bfloat16(cls, device: torch.device) -> bool:
+        return cls.allows_bfloat16 and has_fast_bfloat16(device)
 
     def encode_inputs(self, images: Mapping[str, Tensor], *, in_fp32: bool = False) -> Features:
         """The features of every input of every column. `images` holds each input's batch."""

@@ -70,10 +70,10 @@ class Trunk(nn.Module):
         pooled = []
         for stage in self.stages:
             maps = stage(maps)
-            mean = maps.mean((2, 3), dtype=torch.float32)
+            mean = maps.mean((2, 3))
             # A small fault, such as a watermark, hardly moves a mean.
-            pooled += [mean, maps.amax((2, 3)).float()]
-        return torch.cat([*pooled, self.embed(mean[..., None, None]).flatten(1).float()], dim=1)
+            pooled += [mean, maps.amax((2, 3))]
+        return torch.cat([*pooled, self.embed(mean[..., None, None]).flatten(1)], dim=1)
 
 
 class Mobilenet(RidgeModel):
@@ -81,6 +81,7 @@ class Mobilenet(RidgeModel):
 
     default_backbone = MOBILENET
     options: ClassVar[tuple[str, ...]] = ("views", "fine_tune")
+    allows_bfloat16 = False  # Its rounding would swamp the channels that hardly vary.
 
     @classmethod
     def backbone_for(cls, settings: Settings) -> str:

@@ -9,7 +9,7 @@ from typing import Self
 import torch
 
 from foveal.runtime import plugins
-from foveal.runtime.devices import describe, has_fast_bfloat16
+from foveal.runtime.devices import describe
 from foveal.runtime.errors import FovealError
 from foveal.shards.copies.signatures import FLAT_SIGNATURE
 from foveal.shards.copies.twins import HELD_OUT
@@ -199,7 +199,7 @@ def _parents_schedules(settings: Settings, task: Task) -> dict[str, list[PhasePl
 
 def _environment(device: torch.device, model: Model) -> dict[str, str]:
     """The hardware and the library versions, for the card."""
-    own = "bfloat16" if has_fast_bfloat16(device) else "float32"
+    own = "bfloat16" if model.uses_bfloat16(device) else "float32"
     return {
         "device": describe(device),
         **({"processes": str(distributed.world_size())} if distributed.is_distributed() else {}),

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import closing
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 from lxml import etree
@@ -169,14 +170,16 @@ def test_a_persons_rating_is_kept(root, name, content):
     assert contents(root, "e.*") == before
 
 
-@pytest.mark.parametrize(("stars", "learnt"), [(5, {"a.jpg": 5}), (-1, {}), (0, {})])
+@pytest.mark.parametrize(("stars", "learnt"), [(5, {"a.jpg": 5}), (-1, {"a.jpg": np.nan}), (0, {})])
 def test_a_change_to_foveals_stars_is_the_persons(root, stars, learnt):
     give(root)
     change(root / "a.jpg.xmp", stars)
     change(root / "b.jpg.xmp", 1, f'xmlns:darktable="{NAMESPACES["darktable"]}" {IN_DARKTABLE}')
+    change(root / "e.jpg.xmp", 2)
     give(root, order="cdabe")
     assert (shown(root / "a.jpg.xmp"), shown(root / "c.jpg.xmp")) == (str(stars), "1")
-    assert labels(root)[0] == learnt | {"b.jpg": 1}
+    # A rejected photo has no score, and is learnt from as the loser of pairs.
+    np.testing.assert_equal(labels(root)[0], learnt | {"b.jpg": 1, "e.jpg": 2})
 
 
 @pytest.mark.parametrize("between", [4, 0])

@@ -55,8 +55,9 @@ def test_merging_loses_nothing_where_patches_repeat():
 @pytest.mark.skipif(not has_fast_int8(CPU), reason="this CPU has no int8 kernels")
 def test_the_built_in_model_merges_stays_near_fp32_and_ignores_its_batch():
     photos = [data.astronaut(), data.chelsea(), data.coffee(), np.zeros((99, 99), np.uint8)]
+    torch.set_num_threads(torch.get_num_threads())  # As a host program may. MKL then shares more.
     scorer = Scorer.load(device="cpu")
-    merged = np.array([each.score for each in scorer(photos)])
+    merged = [each.score for each in scorer(photos)]
     exact = [each.score for each in Scorer.load(device="cpu", precision="fp32")(photos)]
-    assert np.abs(merged - exact).mean() < 0.2
+    assert np.abs(np.subtract(merged, exact)).mean() < 0.2
     assert [scorer(photo)[0].score for photo in photos] == pytest.approx(merged, abs=1e-4)

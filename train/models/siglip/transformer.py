@@ -60,8 +60,7 @@ class Block(nn.Module):
         tokens = tokens + self.attn["proj"](_attend(queries, keys, values, sizes))
         if count:
             sizes = torch.ones(tokens.shape[1]) if sizes is None else sizes
-            logits = (queries[0] @ keys[0].mT).mul_(HEAD_WIDTH**-0.5).add_(sizes.log())
-            received = (logits.softmax(-1).mean(0) * sizes[:, None]).sum(0)
+            received = (_attention(queries[0], keys[0], sizes).mean(0) * sizes[:, None]).sum(0)
             merged, sizes = merge(tokens[0], sizes, cluster(self.norm2(tokens[0]), received, count))
             tokens = merged[None]
         return tokens + self.mlp(self.norm2(tokens)), sizes
@@ -93,6 +92,12 @@ def _heads(tokens: Tensor) -> Tensor:
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, sizes: Tensor | None) -> Tensor:
     """`sizes` is the number of patches that each token stands for, once any have merged."""
-    bias = None if sizes is None else sizes.log().view(1, 1, 1, -1)
-    attended = functional.scaled_dot_product_attention(queries, keys, values, bias)
+    if sizes is None:
+        attended = functional.scaled_dot_product_attention(queries, keys, values)
+    else:  # With few tokens, the fused kernel's rounding depends on the number of threads.
+        attended = _attention(queries, keys, sizes) @ values
     return attended.transpose(1, 2).flatten(2)
+
+
+def _attention(queries: Tensor, keys: Tensor, sizes: Tensor) -> Tensor:
+    return (queries @ keys.mT).mul_(HEAD_WIDTH**-0.5).add_(sizes.log()).softmax(-1)
