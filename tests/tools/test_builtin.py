@@ -264,6 +264,7 @@ def test_a_missing_picture_is_fetched_and_cut_to_what_was_rated(tmp_path):
 def test_the_remade_model_joins_its_heads_and_knows_only_real_pictures(tmp_path, monkeypatch):
     for name, fault in FAULTS.items():
         monkeypatch.setitem(FAULTS, name, fault._replace(pictures=1))
+    monkeypatch.setattr("foveal.tools.remake_builtin.subjects.IMAGENET_CLASSES", 10)
     Path("live").mkdir()
     rated = []
     for n in range(8):
@@ -284,5 +285,5 @@ def test_the_remade_model_joins_its_heads_and_knows_only_real_pictures(tmp_path,
 
     distil(teacher, *inputs)["fast"].save(Path("fast.pt"))
     scores = [s.score for s in Scorer.load("fast.pt", "cpu")(row.photo for row in rated)]
-    assert scores == pytest.approx(Checkpoint.load("fast.pt").validation_scores, abs=0.2)
+    assert scores == pytest.approx(Checkpoint.load("fast.pt").validation_scores, abs=0.01)
     assert np.corrcoef(scores, combined.validation_scores)[0, 1] > 0.5

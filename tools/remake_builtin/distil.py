@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from foveal.runtime.devices import CPU
 from foveal.runtime.terminal import progress, show
@@ -16,13 +17,14 @@ from foveal.tools.remake_builtin import student
 from foveal.tools.remake_builtin.heads import combine
 from foveal.tools.remake_builtin.pictures import Rated, Synthetic, crop
 from foveal.tools.remake_builtin.store import build, features_of, relabelled
+from foveal.tools.remake_builtin.subjects import mobilenet_direction
 from foveal.tools.scorer.scorer import Scorer
 from foveal.train.builtin import COMBINED, FAST, part_files
 from foveal.train.checkpoints.checkpoint import Checkpoint
 from foveal.train.metrics import srcc
 from foveal.train.models.mobilenet import Mobilenet
 from foveal.train.models.ridge.head import SavedHead
-from foveal.train.models.ridge.regression import fit_ridge
+from foveal.train.models.ridge.regression import feature_shares, summarize
 from foveal.train.runs.launch import train
 from foveal.train.settings import Settings
 
@@ -41,6 +43,9 @@ EMBEDDING_WIDTH, COMPONENTS = 768, 128
 # The columns of the teacher's answers, and their weights in the loss.
 COLUMNS = {"beauty": 0, "quality": 1}
 VARIANCES = (COLUMNS["beauty"], 1), (COLUMNS["quality"], 0.5), (slice(len(COLUMNS), None), 3)
+# Chosen on the held-out publishers. Cross-validation would mislead, as the network knows the rest.
+PENALTY = 3
+SUBJECTS_SHARE = 0.2  # In standard deviations of beauty, as in the teacher's labels.
 
 
 def distil(
@@ -67,10 +72,21 @@ def distil(
     model.load_state_dict(trunk, strict=False)
     features = features_of(model, store, ids)
 
-    parts, held_out = {}, np.isin(publishers, HELD_OUT)
+    mean, scale, _ = summarize(features, model.widths, np.empty((0, sum(model.widths))))
+    standard, held_out = (features - mean) / scale, np.isin(publishers, HELD_OUT)
+    targets, real = answers[:, : len(COLUMNS)], slice(len(rated))
+    direction, spread = mobilenet_direction(), targets[real, COLUMNS["beauty"]].std()
+    subjects = np.pad(direction, (len(scale) - len(direction), 0)) * scale
+    subjects *= SUBJECTS_SHARE * spread / (standard[real] @ subjects).std()
+
+    def fit_heads(rows: NDArray[np.bool]) -> Floats:
+        heads = _ridge(standard[rows], targets[rows], model.widths)
+        heads[:, COLUMNS["beauty"]] += subjects
+        return heads
+
+    parts, trial, heads = {}, fit_heads(~held_out), fit_heads(np.ones_like(held_out))
     for name, column in COLUMNS.items():
-        ridge = fit_ridge(features, answers[:, column], model.widths, publishers)
-        agreement = srcc(answers[held_out, column], ridge.out_of_fold[held_out].astype(float))
+        agreement = srcc(answers[held_out, column], standard[held_out] @ trial[:, column])
         show(f"fast: SRCC {agreement:.3f} with the teacher's {name}, on the held-out publishers.")
         card = replace(
             teacher[name].card,
@@ -81,14 +97,20 @@ def distil(
             environment=tuned.card.environment,
         )
         # The teacher's second layer stays, and with it the scale.
-        own = {"whiten.mean": ridge.mean, "whiten.std": ridge.scale}
-        own |= {"head.0.weight": ridge.weight[None], "head.0.bias": np.array([ridge.bias])}
-        weights = teacher[name].weights | {k: torch.tensor(v).float() for k, v in own.items()}
+        own = {"whiten.mean": mean, "whiten.std": scale}
+        own |= {"head.0.weight": heads.T[[column]], "head.0.bias": targets.mean(axis=0)[[column]]}
+        weights = {k: v for k, v in teacher[name].weights.items() if k.startswith("head.1.")}
+        weights |= {k: torch.tensor(v).float() for k, v in own.items()}
         known = teacher[name].trained_on if name == "beauty" else {}  # It has all the pictures.
         parts[name] = Checkpoint(card, weights, known, cleared=[], validation_scores=[])
-    fast = combine(parts, features[: len(rated)])
+    fast = combine(parts, features[real])
     fast = replace(fast, weights=model.state_dict() | fast.weights | trunk)
     return {FAST: fast} | {file: parts[name] for name, file in part_files(FAST).items()}
+
+
+def _ridge(features: Floats, targets: Floats, widths: Sequence[int]) -> Floats:
+    system = features.T @ features + np.diag(PENALTY / feature_shares(widths, tilt=0))
+    return np.linalg.solve(system, features.T @ (targets - targets.mean(axis=0)))
 
 
 @torch.no_grad()

@@ -5,28 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 
-from foveal.runtime.weights import PINS
 from foveal.shards.labels import Floats, Rows
 from foveal.tools.remake_builtin.pictures import Rated, Synthetic
+from foveal.tools.remake_builtin.subjects import siglip_direction
 from foveal.tools.remake_builtin.synthetic import FAULTS
 from foveal.train.models.ridge.regression import fit_ridge
-from foveal.train.models.siglip import SIGLIP
 
-# Few rated pictures are repulsive or heart-warming, so SigLIP's text tower fills that gap.
-OPPOSITES = {
-    "a stunning photo": "a boring photo",
-    "an outstanding picture": "a horrible picture",
-    "an award-winning photograph": "a careless snapshot",
-    "a masterpiece": "an amateurish picture",
-    "a beautifully lit and composed picture": "a badly lit and cluttered picture",
-    "a beautiful picture": "an ugly picture",
-    "a lovely scene": "a repulsive scene",
-    "a pleasant picture": "an unpleasant picture",
-    "a delightful picture": "a disgusting picture",
-    "a heart-warming picture": "a disturbing picture",
-}
 TEXT_POINTS = 3  # For each standard deviation of a picture's likeness to the better phrases.
 # The ratings put fine portraits below fine landscapes. The bonus grows between these two ratings,
 # since lifting poor pictures of people as well would cost twice as much accuracy.
@@ -58,7 +43,7 @@ class Pictures:
         is_person = self._filled_in(flags).clip(0, 1)
         bonus = is_person * np.interp(self.ratings, PEOPLE_RATINGS, (0, PEOPLE_POINTS))
         embeddings = self.features[: len(self.rated), -self.widths[-1] :]
-        likeness = embeddings @ _text_direction() / np.linalg.norm(embeddings, axis=1)
+        likeness = embeddings @ siglip_direction() / np.linalg.norm(embeddings, axis=1)
         text = TEXT_POINTS * (likeness - likeness.mean()) / likeness.std()
         return self._with_synthetic(self.ratings + bonus + text, "beauty")
 
@@ -82,18 +67,3 @@ class Pictures:
     def _with_synthetic(self, labels: Floats, head: str) -> Floats:
         factors = [getattr(FAULTS[picture.fault], head) for picture in self.synthetic]
         return np.concatenate([labels, labels[self.originals] * factors]).clip(0, 100)
-
-
-def _text_direction() -> Floats:
-    """The mean difference between the embeddings of the better phrases and of their opposites."""
-    from transformers import AutoTokenizer, SiglipTextModel, logging  # Slow to import.
-
-    logging.set_verbosity_error()  # It would list every weight of the image tower as unused.
-    revision = PINS[SIGLIP].revision
-    tokenizer = AutoTokenizer.from_pretrained(SIGLIP, revision=revision)
-    model = SiglipTextModel.from_pretrained(SIGLIP, revision=revision)
-    phrases = [*OPPOSITES, *OPPOSITES.values()]
-    with torch.no_grad():
-        tokens = tokenizer(phrases, padding="max_length", max_length=64, return_tensors="pt")
-        better, worse = torch.nn.functional.normalize(model(**tokens).pooler_output).chunk(2)
-    return (better - worse).mean(dim=0).numpy()

@@ -31,7 +31,7 @@ class TunedTrunk(nn.Module):
 
 
 class Student(Mobilenet):
-    """Trains a linear head, and all but the network's first two stages."""
+    """Trains a linear head, and all but the network's first stage."""
 
     options = ("views",)
 
@@ -42,8 +42,8 @@ class Student(Mobilenet):
         self.head = nn.Sequential(nn.Dropout(0.2), nn.Linear(sum(self.widths), outputs))
 
     def phases(self) -> list[Phase]:
-        late = self.trunk.changes[len(list(self.trunk.start.stages[:2].parameters())) :]
-        return [Phase("fine-tune", 5, "adamw", 3e-4, 0.05, [late], anneals=True)]
+        late = self.trunk.changes[len(list(self.trunk.start.stages[0].parameters())) :]
+        return [Phase("fine-tune", 6, "adamw", 2e-3, 0.05, [late], anneals=True)]
 
     def load_weights(self, weights: Mapping[str, Tensor]) -> None:
         self.load_state_dict(weights)
