@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from foveal.runtime.weights import IMAGENET_MEAN, IMAGENET_STD, Origin, find_weights
@@ -22,8 +23,18 @@ FOURTH_STAGE = (3, 3, 576), (5, 5, 512), (0, 5, 512), (0, 5, 384), (0, 3, 512), 
 STAGE_WIDTHS, EMBEDDING_WIDTH = (32, 64, 96, 128, 960), 1280
 
 
+class Conv(nn.Conv2d):
+    """Uses oneDNN on a CPU. For small batches, torch would choose a slower kernel."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.is_cpu and torch.backends.mkldnn.is_available() and not is_exporting():
+            geometry: Any = self.padding, self.stride, self.dilation, self.groups
+            return torch.mkldnn_convolution(maps, self.weight, self.bias, *geometry)
+        return super().forward(maps)
+
+
 def _conv(inputs: int, outputs: int, size: int = 1, stride: int = 1, groups: int = 1) -> nn.Module:
-    return nn.Conv2d(inputs, outputs, size, stride, size // 2, groups=groups)
+    return Conv(inputs, outputs, size, stride, size // 2, groups=groups)
 
 
 def _rectified(*convs: nn.Module) -> list[nn.Module]:

@@ -85,7 +85,11 @@ def image_statistics(pixels: Tensor, filters: Tensor) -> Tensor:
 
 def _detail(luma: Tensor, filters: Tensor) -> Tensor:
     """Summarise each derivative over the image, and over its typical, best and worst tile."""
-    response = functional.conv2d(functional.pad(luma, [1] * 4, mode="reflect"), filters).abs()
+    # This is a convolution, which on one channel would take twice as long.
+    padded, (height, width) = functional.pad(luma, [1] * 4, mode="reflect"), luma.shape[2:]
+    shifts = [padded[..., y : y + height, x : x + width] for y in range(3) for x in range(3)]
+    response = filters.flatten(1) @ torch.cat(shifts, dim=1).flatten(2)
+    response = response.unflatten(2, (height, width)).abs()
     tiles = _log(functional.avg_pool2d(response, luma.shape[-1] // TILES)).flatten(2)
     energy = response.square()
     norms = [
