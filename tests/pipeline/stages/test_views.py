@@ -130,7 +130,6 @@ def test_interest_maps_match_torchray(torchray, resnet, layer, device):
 def test_interest_is_conserved_and_a_near_tie_is_settled_in_fp32(
     resnet, on_cpu, device, monkeypatch
 ):
-    monkeypatch.setattr("foveal.pipeline.ops.excitation.has_fast_bfloat16", lambda _: True)
     images = torch.from_numpy(on_cpu["resized"][:2])
     _, logits = Excitation(resnet, "layer3")(images)
     (first, second), (_, runner_up) = logits[0].topk(2)
@@ -139,7 +138,10 @@ def test_interest_is_conserved_and_a_near_tie_is_settled_in_fp32(
         tied = resnet | {"fc.bias": resnet["fc.bias"].clone()}
         tied["fc.bias"][runner_up] += first - second - lead
         exact = Excitation(tied, "layer3")(images)[0]
-        assert error_of_peak(InterestMaps(tied, "layer3", device)(images.to(device)), exact) < 0.03
+        with monkeypatch.context() as patch:  # Only here, so that it runs on kernels that exist.
+            patch.setattr("foveal.pipeline.ops.excitation.has_fast_bfloat16", lambda _: True)
+            maps = InterestMaps(tied, "layer3", device)
+        assert error_of_peak(maps(images.to(device)), exact) < 0.03
         winners.append(exact)
     assert error_of_peak(*winners) > 0.06
     np.testing.assert_allclose(exact.sum(dim=(1, 2)), 1, atol=1e-3)

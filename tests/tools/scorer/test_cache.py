@@ -16,7 +16,7 @@ import torch
 from click.testing import CliRunner
 
 from foveal.pipeline.photos.decoder_pool import DecoderPool
-from foveal.runtime.devices import CPU, has_fast_int8
+from foveal.runtime.devices import CPU, has_fast_bfloat16, has_fast_int8
 from foveal.runtime.errors import FovealError
 from foveal.tools import Scorer
 from foveal.tools.cli import main
@@ -123,7 +123,7 @@ def test_other_weights_views_or_kernels_get_their_own_features(toy, photos, work
         assert scored(other, photo) == scored(other, photo, cache=False)
         assert work() == (2, 2, 2)
     scored(toy, photo, precision="fp32")
-    assert work() == (1, 1, 1)
+    assert work() == ((1, 1, 1) if has_fast_bfloat16(CPU) else (1, 0, 0))  # Or "auto" was fp32.
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "another")
     scored(toy, photo, precision="fp32")
     assert work() == (1, 1, 1)
@@ -138,6 +138,8 @@ def test_the_built_in_model_caches_for_a_lone_photo_what_it_gives_among_others(p
     work()
     cached = scored(load_builtin("quality"), photos)
     assert work() == (0, 0, 0)
+    scored(load_builtin("quality"), photo, precision="fp32")
+    assert work() == (1, 1, 1)
     assert cached == scored(load_builtin("quality"), photos, cache=False)
 
 
