@@ -194,6 +194,7 @@ def test_every_column_of_bytes_becomes_a_member_and_the_rest_valid_json():
 
 
 def test_parquet_with_view_types_is_selected():
+    pytest.importorskip("pyarrow", "21")  # Earlier versions cannot write the input.
     image = pa.array(map(jpeg, range(3)), pa.binary_view())
     score_all(write_parquet("a.parquet", image=image, text=pa.array("abc", pa.string_view())))
     select("--top", "2")
