@@ -1,8 +1,9 @@
 """How far libjpeg may reduce a JPEG as it decodes. Pillow calls the result a draft."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from PIL import Image
+from PIL.ImageFile import ImageFile
 
 from foveal.shards.photo_files import orientation
 
@@ -18,6 +19,7 @@ DRAFT_PIXELS = 64_000_000
 MARGIN = 1.75
 # `resized` hardly reduces a panorama's short side, so errors along it are not averaged away.
 VIEW_SIDE, VIEW_MARGIN = 224, 4
+READ_BYTES = 2**24  # libjpeg takes a slower path near the end of each read.
 
 
 class Draft(NamedTuple):
@@ -62,6 +64,7 @@ def load_draft(image: Image.Image, size: Size | None) -> Image.Image:
     """Decode an opened image at no less than `size`, or whole. A draft records its `Draft`."""
     full_size = image.size
     drafted = image.draft(None, size)
+    cast(ImageFile, image).decodermaxblock = READ_BYTES
     image.load()
     if drafted and image.size != full_size:
         image.info[DRAFT] = Draft(full_size, drafted[1][2:])
