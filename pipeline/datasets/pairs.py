@@ -20,7 +20,12 @@ MARK = f"({SIDE}|[012]|{WON}|{LOST})"
 PHOTO = f"({PHOTO_HEADING}|jpg)"
 MARKED = f"{MARK} ?{PHOTO}|{PHOTO} ?{MARK}( u?id| name| path)?"
 WINS = "winner|wins?|won|preferred|preference|choice|chosen|better"
-WINNER = f"(.* )?({WINS})( .*)?"
+ABOUT_WINNER = f"(.* )?({WINS})( .*)?"
+# Any other word may change the meaning, as in `not_chosen` and `left_wins`.
+NEUTRAL = f"{PHOTO}|which|is|was|the|one|side|my|your|user|human|rater|overall|model|u?id|name"
+WINNER = f"(({NEUTRAL}) )*({WINS})( ({NEUTRAL}))*"
+YES_OR_NO = "(is|was) .*|(.* )?(wins?|won)"
+RESULT = "label|result|outcome|vote"
 # A side's column has only known words, so `a_loses` and `rank_a` are not taken for its votes.
 VOTES = f"{WINS}|votes?|count|num|n|label|share|prob|probability|p"
 FILLER = "for|of|is|image|img|photo|model"
@@ -58,13 +63,15 @@ def read_votes(table: LabelTable, photos: list[str]) -> tuple[list[int], Floats]
     shares = _first_shares(table, columns) if len(columns) == 3 else np.ones(len(tied))
     table.refuse(tied > 1, ties[:1], f"counts ties, but no columns count wins. {COLUMNS_ADVICE}")
     shares[tied[:, 0] > 0] = 0.5
+    for result in table.matching(RESULT) if len(columns) == 2 else ():
+        shares[[bool(TIE_CELL.fullmatch(_code(cell))) for cell in table.column(result)]] = 0.5
     votes = np.c_[shares, 1 - shares] * _counts(table, counts).prod(axis=1, keepdims=True)
     return columns + ties + counts, np.nan_to_num(votes)
 
 
 def _sides(table: LabelTable, naming: list[int]) -> list[int]:
     sides = {*table.matching(MARKED), *set(table.matching(MARK)).intersection(naming)}
-    if winners := table.matching(WINNER):
+    if winners := table.matching(ABOUT_WINNER):
         # Photos that go by number can be told only by their headings.
         ids = table.matching(f"{SIDE}( id)?|(id|item) ?{MARK}")
         sides.update(naming, [*ids, *winners] if ids else ())
@@ -75,20 +82,20 @@ def _find_columns(table: LabelTable, photos: list[str]) -> list[int]:
     """The columns that --pair-columns would name, where the headings leave no doubt."""
     naming = _naming_columns(table, photos)
     won, lost = (table.matching(f"({PHOTO} )?({r})( {PHOTO})?( u?id)?") for r in (WON, LOST))
-    winners = table.matching(WINNER)
     # A third photo may be a reference, and each photo may have both a file and an id.
-    sides = [n for n in _sides(table, naming) if n not in (*won, *winners)]
+    sides = [n for n in _sides(table, naming) if n not in (*won, *table.matching(ABOUT_WINNER))]
     marked = table.matching(MARKED)
     candidates = [n for n in sides if n in naming], sides, [n for n in sides if n in marked]
     for pair in (each for each in candidates if len(each) == 2):
         votes = [_votes_for(table, pair, side) for side in (0, 1)]
         if len(votes[0]) == len(votes[1]) == 1:
             return pair + votes[0] + votes[1]
-        verdicts = {*winners, *won, *votes[0], *votes[1]} - {*pair}
-        if len(verdicts := verdicts or {*table.matching("label|result|outcome|vote")}) == 1:
+        verdicts = {*table.matching(WINNER), *won, *votes[0], *votes[1]} - {*pair}
+        if len(verdicts := verdicts or {*table.matching(RESULT)}) == 1:
             return [*pair, *verdicts]
     if len(won) == len(lost) == 1:
-        return won + lost
+        votes = [_votes_for(table, won + lost, side) for side in (0, 1)]
+        return won + lost + (votes[0] + votes[1] if len(votes[0]) == len(votes[1]) == 1 else [])
     problem = f"{table} names two photos in a row, but its headings do not say which one won."
     alone = "" if sides[1:] else " If each label is about one alone, name it with --photo-column."
     raise FovealError(f"{problem} {COLUMNS_ADVICE}{alone}")
@@ -165,7 +172,7 @@ def _side_words(table: LabelTable, columns: list[int]) -> dict[str, float]:
     if marks in SIDES or marks[::-1] in SIDES:
         names += [words if marks in SIDES else words[::-1] for words in SIDES[:3]]
     # Under a heading such as `label`, a 1 may as well mean that the first photo won.
-    may_count = columns[2] in table.matching(WINNER)
+    may_count = columns[2] in {*table.matching(WINNER)} - {*table.matching(YES_OR_NO)}
     shares = {word: 1.0 - side for words in names for side, word in enumerate(words) if word}
     return {word: share for word, share in shares.items() if may_count or not word.isdigit()}
 

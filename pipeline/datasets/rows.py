@@ -119,7 +119,9 @@ class LabelRows:
         if splits is None and (given := given_splits(self.table)):
             (splits, protocol), proportions = given, (0, 0, 0)
             present = {*splits, "val"} if self.source.val_share else set(splits)
-            if (absent := [s for s in SPLITS if s not in present]) and self.source.dataset != "ava":
+            absent = [split for split in SPLITS if split not in present]
+            has_others = len(self.source.labels) > len(self.table.paths)
+            if absent and not has_others and self.source.dataset != "ava":
                 advice = " To draw val from train, give --val-share 10%." if "val" in absent else ""
                 self.notes.append(f"The labels put no photo in {' or '.join(absent)}.{advice}")
         splits, firsts = splits or hash_splits(self.ids, proportions), self.first_rows()

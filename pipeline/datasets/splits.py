@@ -40,10 +40,11 @@ def given_splits(table: LabelTable) -> tuple[list[str], Protocol] | None:
 
 def _splits_by_file(table: LabelTable) -> tuple[list[str], Protocol] | None:
     # Files of one name, such as train/labels.csv and test/labels.csv, differ by their folders.
-    alike = len({path.name for path in table.paths}) == 1
+    every = table.source.labels or table.paths  # Scores and pairs are separate tables.
+    alike = len({path.name for path in every}) == 1
     names = [plain((path.parent if alike else path).name) for path in table.paths]
     named = [{WORDS[w] for w in re.findall("[a-z]+", name) if w in WORDS} for name in names]
-    if len(named) == 1 or not any(named):
+    if len(every) == 1 or not any(named):
         return None
     if unclear := [path for path, words in zip(table.paths, named, strict=True) if len(words) != 1]:
         raise FovealError(f"Which split is {unclear[0]}? Put train, val or test in its name.")
