@@ -102,11 +102,16 @@ def test_held_out_pairs_have_no_trained_photo_and_the_rest_are_counted(folder, t
 
 def test_pooled_folds_count_only_the_pairs_within_one(folder, tmp_path):
     train(folder / "shards", tmp_path, "--folds=2")
-    pooled = evaluate(tmp_path, folder / "shards")
+    pooled = evaluate(tmp_path, folder / "shards", "--predictions", file := tmp_path / "p.csv")
     folds = [evaluate(run.parent, folder / "shards") for run in tmp_path.glob("*/best.pt")]
     assert pooled["n_pairs"] == sum(fold["n_pairs"] for fold in folds)
     assert pooled["pairs_left_out"] == folds[0]["pairs_left_out"] > 0
     assert pooled["pair_accuracy"] > 0.8
+    assert evaluate(file, folder / "shards")["n_pairs"] == pooled["n_pairs"]
+    # With no folds, these predictions would be measured on more pairs.
+    file.write_text(file.read_text().replace(",fold", ",note"))
+    first, second = evaluate(tmp_path, folder / "shards", file, command="compare")["runs"]
+    assert first["n_pairs"] == second["n_pairs"] < evaluate(file, folder / "shards")["n_pairs"]
 
 
 def test_scores_and_pairs_train_together(folder, tmp_path):
@@ -116,7 +121,7 @@ def test_scores_and_pairs_train_together(folder, tmp_path):
     train(shards, tmp_path / "run", "--loss=rank")
     result = evaluate(tmp_path / "run", shards, "--split=all", "--predictions", tmp_path / "p.csv")
     assert result["pair_accuracy"] > 0.8 and result["srcc"] > 0.8 and result["mae"] < 1
-    assert sum(part["n"] for part in result["slices"].values()) == COUNT // 2
+    assert sum(part["n"] for part in result["slices"].values()) == result["n_scored"] == COUNT // 2
     page = "--run", tmp_path / "run", "--out", tmp_path / "page.html", f"--plugin={toy.__name__}"
     call("foveal", "preview", "--shards", shards, *page, "--split=all", "--count=1")
     assert "Pair accuracy" in (html := (tmp_path / "page.html").read_text()) and " nan" not in html

@@ -87,7 +87,7 @@ def fit_folder(
         # Folds need every group, and an earlier fit may have missed some.
         store = run_build(plan, compute, regroup=True)
         with redirect_stdout(sys.stderr):
-            show_summary(status_of(store))
+            show_summary(replace(status_of(store), pairs={}))  # A fit has no splits.
         if store.manifest.split_source is not SplitSource.HASH:
             say("The labels' splits are ignored: every rated photo trains, and is cross-validated.")
         _check_ratings(store.reader([]).labels, store, source)  # Less the unreadable photos.

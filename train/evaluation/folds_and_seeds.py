@@ -90,4 +90,5 @@ def _pool(folder: Path, folds: Sequence[Predictions], series: Series, store: Sto
         trained_on=np.concatenate([f.trained_on for f in folds if f.trained_on is not None]),
         leaks=[leak for fold in folds for leak in fold.leaks],
         pairs_touching=len(store.reader([]).labels.pairs),
+        folds={photo: number for number, part in enumerate(parts, 1) for photo in part.ids},
     )

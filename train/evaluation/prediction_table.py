@@ -94,6 +94,9 @@ def read_predictions(
             unmatched=unmatched,
             pairs_touching=data.pairs_touching(splits),
         )
+        if is_own and (folds := _column(table, "fold")):  # Each fold trained on the others.
+            first, second = np.array(folds)[found][labels.pairs.rows.T]
+            repeats[run] = repeats[run].take_pairs(first == second)
     _report_gaps(path, results := as_repeats(repeats), splits)
     return results
 

@@ -40,6 +40,8 @@ def write_predictions(results: Results, path: Path) -> None:
             columns[f"p_{name}"] = shares.round(6).tolist()
         if results.trained_on is not None:
             columns["trained_on"] = results.trained_on.astype(int).tolist()
+        if results.folds and labels.pairs:
+            columns["fold"] = [results.folds[photo] for photo in labels.ids]
         if len(results.repeats) > 1:
             columns["run"] = [run] * len(labels)
         rows += zip(*columns.values(), strict=True)

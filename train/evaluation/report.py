@@ -100,6 +100,8 @@ def _pair_notes(result: Report) -> Iterator[str]:
             f"Pair accuracy is over {pluralize(count, 'pair')}. Left out: {pluralize(tied, 'tie')}"
             f", and {pluralize(left_out, 'pair')} with a photo that is not among these."
         )
+    if 0 < (scored := result["n_scored"]) < result["n"]:
+        yield f"The other metrics are over the {pluralize(scored, 'photo')} with a score."
 
 
 def _notes(result: Report) -> Iterator[str]:

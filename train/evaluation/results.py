@@ -10,6 +10,7 @@ import numpy as np
 
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.shards.labels import Floats, Labels, Rows, Scale
+from foveal.shards.pairs import Pairs
 from foveal.shards.splits import SPLITS
 from foveal.shards.store import Store
 from foveal.train.data.protocols import LEFT_OUT
@@ -51,6 +52,7 @@ class Results:
     missing: list[str] = field(default_factory=list)  # Photos that a table has no prediction for.
     unmatched: list[str] = field(default_factory=list)  # A table's names that fit no photo.
     pairs_touching: int = 0  # The store's pairs with a photo in the chosen splits.
+    folds: dict[str, int] = field(default_factory=dict)  # Of each photo, if they were pooled.
 
     @property
     def same_scale(self) -> bool:
@@ -98,9 +100,15 @@ class Results:
             trained_on=None if self.trained_on is None else self.trained_on[rows],
         )
 
+    def take_pairs(self, kept: Mask) -> Self:
+        pairs = Pairs(self.labels.pairs.rows[kept], self.labels.pairs.votes[kept])
+        labels = replace(self.labels, pairs=pairs)
+        repeats = {name: replace(repeat, labels=labels) for name, repeat in self.repeats.items()}
+        return replace(self, labels=labels, repeats=repeats)
+
 
 def on_shared_photos(several: Sequence[Results]) -> list[Results]:
-    """Each of the results, cut to the photos that all of them have, in the first one's order."""
+    """Each of the results, cut to the photos and pairs that all have, in the first one's order."""
     rows = [{photo: row for row, photo in enumerate(one.labels.ids)} for one in several]
     shared = [photo for photo in rows[0] if all(photo in other for other in rows)]
     if not shared:
@@ -108,10 +116,13 @@ def on_shared_photos(several: Sequence[Results]) -> list[Results]:
             "The runs share no photo in this split. Train them with the same --fold or "
             "--protocol, or with --folds, which tests on every photo."
         )
-    return [
+    parts = [
         one.take(np.array([row_of[photo] for photo in shared]))
         for one, row_of in zip(several, rows, strict=True)
     ]
+    keys = [np.sort(part.labels.pairs.rows) @ (len(shared), 1) for part in parts]
+    common = reduce(np.intersect1d, keys)
+    return [part.take_pairs(np.isin(own, common)) for part, own in zip(parts, keys, strict=True)]
 
 
 def as_repeats(named: dict[str, Results]) -> Results:

@@ -45,6 +45,7 @@ def estimate(results: Results, draws: Draws | None = None) -> Report:
     intervals = {name: interval_of(draws[name]) for name in TITLES}
     return {
         "n": len(results.labels),
+        "n_scored": int(results.labels.has_score.sum()),
         "n_pairs": len(results.labels.pairs.decided),
         **metrics,
         "intervals": intervals,
