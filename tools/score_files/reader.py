@@ -23,7 +23,7 @@ NUMBERS = ("score", "beauty", "quality")
 NO_SCORE = "no score"
 SUMMARY_ROWS = ("total", "grand total", "sum", "average", "mean")
 SHARE = re.compile(r"p_(-?[\d.]+|low|high|bad|good)")
-THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[,.]\d{3}")
 PATHS_TO_TRY = 1000
 # Bytes of a name that are not UTF-8 are written as escapes. So are control characters, in Excel.
 ESCAPED_BYTE = re.compile(r"\\udc[89a-f][0-9a-f]")
@@ -216,8 +216,10 @@ def _figure(score: Score, record: dict[str, Any], column: str) -> float | None:
         return getattr(score, name)
     cell = record.get(column, record.get(name))
     is_foveals = hasattr(score, name) or SHARE.fullmatch(column)
-    if not is_foveals and isinstance(cell, str) and THOUSANDS.fullmatch(cell.strip()):
-        raise ValueError(f"the comma in `{column}`, {cell}, may mark decimals or thousands")
+    is_unclear = not is_foveals and isinstance(cell, str) and THOUSANDS.fullmatch(cell.strip())
+    # A point is in doubt only in a file that has decimal commas.
+    if is_unclear and "," in f"{cell}{record['score']}":
+        raise ValueError(f"the mark in `{column}`, {cell}, may be for decimals or thousands")
     return _number(cell)
 
 

@@ -64,6 +64,7 @@ def test_a_column_that_cannot_be_used_is_named(options, error):
     select(*options.split(), error=error)
 
 
-def test_a_comma_in_a_users_column_is_not_guessed_at():
-    write_scores([("a", 1, "1,200"), ("b", 2, 900)], ("path", "score", "likes"))
+@pytest.mark.parametrize(("score", "likes"), [(1, "1,200"), ("1,5", "1.200")])
+def test_a_mark_in_a_users_column_is_not_guessed_at(score, likes):
+    write_scores([("a", score, likes), ("b", 2, 900)], ("path", "score", "likes"))
     select("--rank-by=likes", "--top=1", error="decimals or thousands")
