@@ -7,8 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from foveal.pipeline.datasets.dataset import DatasetSpec
-from foveal.pipeline.datasets.star_labels import Judgements, kept_over_rejected
+from foveal.pipeline.datasets.star_labels import Judgements, kept_over_rejected, read_ratings
 from foveal.pipeline.metadata.choices import KEEP, REJECT, Chosen, match_choices, read_choices
+from foveal.pipeline.metadata.stars import Kind
 from foveal.pipeline.photos.decoding.fingerprint import fingerprint
 from foveal.runtime.storage import Location, on_disk
 from foveal.runtime.tables.photo_matching import clean_path, photo_id
@@ -20,33 +21,48 @@ def read_judgements(
 ) -> Judgements:
     """Stars are scores. A group's best beats its other frames, and a kept photo a rejected one.
 
-    Photos are compared only within a file, as each shoot has its own bar.
+    Photos are compared only within a file, as each shoot has its own bar. A photo that has no row
+    counts as rejected if its sidecar says so, since galleries leave such photos out.
     """
     root, found = on_disk(source.root).absolute(), Judgements({}, [], [])
     ids = {str(root / file): photo for photo, file in files.items()}
-    for table in tables:
-        choices = read_choices(on_disk(table))
-        matches = match_choices(choices, _photos(list(ids), choices))
-        rows = dict(sorted((ids[path], row) for (path, _), row in matches.items()))
-        stars = {photo: float(row.rating) for photo, row in rows.items() if row.rating}
+    matched = [_match(table, ids) for table in tables]
+    others = [photo for photo in files if not any(photo in rows for rows in matched)]
+    ratings = read_ratings(source, map(files.__getitem__, others))
+    earlier = [p for p, rating in zip(others, ratings, strict=True) if rating.kind is Kind.REJECTED]
+    for table, rows in zip(tables, matched, strict=True):
+        rejected = [photo for photo, row in rows.items() if row.choice == REJECT]
+        rated = {photo: float(row.rating) for photo, row in rows.items() if row.rating}
+        stars = {photo: rating for photo, rating in rated.items() if rows[photo].choice != REJECT}
         groups = defaultdict(list)
         for photo, row in rows.items():
             groups[row.group].append(photo)
         bests = [photo for photo, row in rows.items() if row.best]
         pairs = [(best, p) for best in bests for p in groups[rows[best].group] if p != best]
-        rejected = [photo for photo, row in rows.items() if row.choice == REJECT]
         kept = [p for p, row in rows.items() if (row.choice or (p in stars and KEEP)) == KEEP]
         found.stars.update(stars)
-        found.pairs.extend(pairs + kept_over_rejected(kept, rejected))
+        found.pairs.extend(pairs + kept_over_rejected(kept, rejected + earlier))
         found.notes.append(
             f"Read {table.name}: {len(kept):,} kept or starred, {len(rejected):,} rejected, "
             f"{len(stars):,} with stars, and the best of {pluralize(len(bests), 'group')}."
         )
         used = {*found.stars, *(photo for pair in found.pairs for photo in pair)}
-        if unused := [photo for photo in rows if photo not in used]:
+        if unused := [photo for photo in kept + rejected if photo not in used]:
             count = pluralize(len(unused), "photo")
             found.notes.append(f"Left out {count} with none to compare to, such as {unused[0]}.")
+    if earlier:
+        count = pluralize(len(earlier), "photo")
+        found.notes.append(
+            f"Also took {count} that you rejected in sidecars, such as {earlier[0]}."
+        )
     return found
+
+
+def _match(table: Location, ids: Mapping[str, str]) -> dict[str, Chosen]:
+    """The rows of a file of choices, by the ids of their photos. `ids` has those by path."""
+    choices = read_choices(on_disk(table))
+    matches = match_choices(choices, _photos(list(ids), choices))
+    return dict(sorted((ids[path], row) for (path, _), row in matches.items()))
 
 
 def _photos(paths: list[str], choices: list[Chosen]) -> Iterator[tuple[str, None, str | None]]:

@@ -44,7 +44,7 @@ def read_stars(source: DatasetSpec, files: Mapping[str, str], advice: str) -> Ju
             problem = f"{option} is for a table of labels, and none is in use. {advice}"
             raise FovealError(f"{problem} To learn from stars, give {option} ''.")
     stars, rejected, tally = {}, [], Tally()
-    for photo, rating in zip(files, _ratings(source, files.values()), strict=True):
+    for photo, rating in zip(files, read_ratings(source, files.values()), strict=True):
         tally.add(photo, rating)
         if rating.kind is Kind.STARS and rating.stars:
             stars[photo] = rating.stars
@@ -70,7 +70,7 @@ def read_stars(source: DatasetSpec, files: Mapping[str, str], advice: str) -> Ju
 
 def refuse_rival_table(source: DatasetSpec, files: list[str], table: Location) -> None:
     """Stop if a person's stars and a table that nobody named could both be the labels."""
-    for file, rating in zip(files, _ratings(source, files), strict=True):
+    for file, rating in zip(files, read_ratings(source, files), strict=True):
         if rating.kind is Kind.STARS:
             raise FovealError(
                 f"{source.root} holds both the table {table.name} and photos with your stars, such "
@@ -78,6 +78,6 @@ def refuse_rival_table(source: DatasetSpec, files: list[str], table: Location) -
             )
 
 
-def _ratings(source: DatasetSpec, files: Iterable[str]) -> Iterator[Rating]:
+def read_ratings(source: DatasetSpec, files: Iterable[str]) -> Iterator[Rating]:
     root, reader = on_disk(source.root), RatingReader(source.one_star)
     return map_ahead(lambda file: reader.read(root / file).rating, files, THREADS, 100)

@@ -88,6 +88,12 @@ class Metadata:
     embedded: Embedded
     raws_sidecar: Sidecar | None = None  # Adobe's photo.xmp, if it is for this JPEG's raw file.
 
+    @property
+    def is_rejected_by_choice(self) -> bool:
+        """Whether the rejection came from a file of choices, so that a later one can undo it."""
+        records = [(each.xmp.get(RATING), each.xmp.get(CHOSEN)) for each in self.sidecars]
+        return self.rating.kind is Kind.REJECTED and ("-1", "-1") in records
+
 
 class RatingReader:
     """`one_star` says whether darktable's one star is a `score`, `unrated`, or not known."""
@@ -114,7 +120,8 @@ class RatingReader:
                     raws_sidecar = sidecar
             if inside.kind is Kind.FOVEAL and any(YOURS_IN_PHOTO in s.xmp for s in sidecars):
                 inside = inside._replace(kind=Kind.STARS)
-            rating = _combine([sidecar.rating for sidecar in sidecars], inside)
+            current = [one for one in sidecars if not _is_outdated(one, sidecars)] or sidecars
+            rating = _combine([sidecar.rating for sidecar in current], inside)
             if rating.kind in UNRATED and raws_sidecar and raws_sidecar.rating.kind not in UNRATED:
                 rating = raws_sidecar.rating
             for path in map(Path, filter(os.path.isfile, (f"{photo}{s}" for s in OTHER_SUFFIXES))):
@@ -206,6 +213,14 @@ def _with_other_sidecar(rating: Rating, path: Path) -> Rating:
     if rating.kind in UNRATED and OTHER_STARS.search(content):
         return Rating(Kind.ELSEWHERE, None, str(path))
     return rating
+
+
+def _is_outdated(sidecar: Sidecar, sidecars: list[Sidecar]) -> bool:
+    """Whether the other sidecar had this rating of the person's, and only there has it changed."""
+    stars, yours = sidecar.rating.stars, sidecar.xmp.get(CHOSEN) or sidecar.xmp.get(YOURS)
+    changed = [other.xmp for other in sidecars if other.rating.stars != stars]
+    records = [xmp.get(name) for xmp in changed for name in (CHOSEN, YOURS, OWN_STARS)]
+    return stars is not None and yours == f"{stars:g}" and yours in records
 
 
 def _combine(sidecars: list[Rating], inside: Rating) -> Rating:

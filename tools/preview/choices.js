@@ -34,9 +34,9 @@ function choose(photo, change) {
   if (change.best && photo.frames.length === 1) return;
   if (change.best) photo.frames.forEach(frame => choose(frame, { best: false }));
   if (change.best && photo.choice === "reject") photo.choice = "";
-  if (change.choice === "reject") photo.best = false;
-  const { choice, rating, best } = Object.assign(photo, change);
-  remember(photo.storedAs, { choice, rating, best });
+  if (change.choice === "reject") Object.assign(photo, { best: false, wasRejected: true });
+  const { choice, rating, best, wasRejected } = Object.assign(photo, change);
+  remember(photo.storedAs, { choice, rating, best, wasRejected });
 }
 
 const clear = photo => choose(photo, { choice: "", rating: 0, best: false });
@@ -78,7 +78,9 @@ function select(cut) {
 // The file that pipeline/metadata/choices.py reads, or "" if there is no choice.
 function choicesAsCsv() {
   const quoted = text => `"${text.replace(/^'*[=+\-@]/, "'$&").replaceAll('"', '""')}"`;
-  const rows = photos.filter(photo => photo.choice || photo.rating || pickOf(photo)).map(photo => {
+  // An empty row takes back a rejection that `foveal stars` may have written to a sidecar.
+  const hasRow = photo => photo.choice || photo.rating || photo.wasRejected || pickOf(photo);
+  const rows = photos.filter(hasRow).map(photo => {
     const row = { ...photo, best: Number(photo === pickOf(photo)) };
     return data.columns.map(column => quoted(String(row[column] || "")));
   });

@@ -17,18 +17,20 @@ class Exclusions:
 
     def __init__(self, find: Find) -> None:
         self._find, self._reader = find, RatingReader()
-        self._names: dict[str, list[str]] = {REJECTED: [], CACHED: []}
+        self._names: dict[str, set[str]] = {REJECTED: set(), CACHED: set()}
 
-    def allows(self, row: Score) -> bool:
+    def allows(self, row: Score, has_choice: bool = False) -> bool:
+        """A photo's row in a file of choices replaces a rejection that came from such a file."""
         if row.key is not None or "://" in (path := self._find(str(row.path))):
             return True
         if program_folder(path):
-            reason = CACHED
-        elif self._reader.read(Path(path)).rating.stars == -1:  # Even in a shared sidecar.
-            reason = REJECTED
-        else:
+            self._names[CACHED].add(str(row.path))
+            return False
+        found = self._reader.read(Path(path))
+        # A -1 counts even in a shared sidecar.
+        if found.rating.stars != -1 or (has_choice and found.is_rejected_by_choice):
             return True
-        self._names[reason].append(str(row.path))
+        self._names[REJECTED].add(str(row.path))
         return False
 
     def notes(self, *, with_names: bool = True) -> list[str]:

@@ -137,15 +137,18 @@ class Choice:
     def _select(self, query: str, *values: object) -> Iterator[Score]:
         return map(_to_row, self._db.execute(query, values))
 
+    def _allows(self, row: Score) -> bool:
+        return self._exclusions.allows(row, (str(row.path), row.key) in self._choices)
+
     def _allowed(self, query: str, *values: object) -> Iterator[Score]:
-        return filter(self._exclusions.allows, self._select(query, *values))
+        return filter(self._allows, self._select(query, *values))
 
     def _read_choices(self, file: Path) -> list[Score]:
         """Return the rows that the person kept."""
         photos = ((str(row.path), row.key, row.fingerprint) for row in self._select(EVERY))
         self._choices = match_choices(read_choices(file), photos)
         keeps = (row for row in self._select(EVERY) if self._chosen(row).choice == KEEP)
-        return list(filter(self._exclusions.allows, keeps))
+        return list(filter(self._allows, keeps))
 
     def _chosen(self, row: Score) -> Chosen:
         return self._choices.get((str(row.path), row.key)) or Chosen(str(row.path))
@@ -157,7 +160,7 @@ class Choice:
         best: dict[str, dict[Score, Score]] = {}
         for row in self._select(PASSING):
             if row.group is None:
-                if self._exclusions.allows(row):
+                if self._allows(row):
                     yield row
                 continue
             if row.group not in best:
@@ -171,7 +174,7 @@ class Choice:
         rows = [
             row
             for row in self._select(MEMBERS, group)
-            if self._chosen(row).choice == REJECT or self._exclusions.allows(row)
+            if self._chosen(row).choice == REJECT or self._allows(row)
         ]
         allowed = set(rows)
         passing = [row for row in self._select(PASSING_MEMBERS, group) if row in allowed]

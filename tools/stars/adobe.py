@@ -40,7 +40,9 @@ def with_sidecar(
             return None
         sidecar.xmp.update({tags.OWNER_SUFFIX: photo.suffix[1:]})
     others = [each for each in metadata.sidecars if each is not sidecar]
-    return replace(metadata, sidecars=[*others, replace(sidecar, is_shared=False)])
+    # As Foveal's, an unrated one gets the rating that the person gave elsewhere.
+    rating = Rating(Kind.FOVEAL) if sidecar.rating.kind is Kind.NONE else sidecar.rating
+    return replace(metadata, sidecars=[*others, replace(sidecar, rating=rating, is_shared=False)])
 
 
 def _has_sidecar(name: str) -> bool:

@@ -116,12 +116,15 @@ def give_stars(
     choices = _read_choices(choices_file, photos) if choices_file else {}
     stars = stars_of(photos, choices, percentiles, files.resolve)
     chosen = {p: n for p, c in choices.items() if (n := -1 if c.choice == REJECT else c.rating)}
-    taken: dict[Path, int] = {}
+    taken: set[Path] = set()
 
     def plan(photo: Path, metadata: Metadata) -> dict[Path, bytes]:
         if photo in chosen and sidecars.takes_choice(metadata, chosen[photo]):
-            taken[photo] = chosen[photo]
+            taken.add(photo)
             return sidecars.plan_choice(photo, metadata, chosen[photo])
+        if photo in choices and metadata.is_rejected_by_choice:
+            taken.add(photo)
+            return sidecars.plan_undo(photo, metadata, stars[photo])
         return sidecars.plan_sidecars(photo, metadata, stars[photo])
 
     tally, starred, obeyed, overruled = Tally(), defaultdict(list), 0, []

@@ -41,7 +41,7 @@ def stars_of(
     with progress("Comparing frames", len(groups)) as advance:
         for group in groups:
             if (most := max(stars[photo] for photo in group)) > 1:
-                frames = {rows[photo]: photo for photo in group if exclusions.allows(rows[photo])}
+                frames = {rows[p]: p for p in group if exclusions.allows(rows[p], p in choices)}
                 # A raw file and its JPEG are one frame.
                 best = {photo.with_suffix("") for photo in _best(frames, choices, find)}
                 for photo in group:

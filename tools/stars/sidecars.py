@@ -80,6 +80,15 @@ def plan_choice(photo: Path, metadata: Metadata, stars: int) -> dict[Path, bytes
     return changed
 
 
+def plan_undo(photo: Path, metadata: Metadata, stars: int) -> dict[Path, bytes]:
+    """The files to write, so that a rejected photo has the person's earlier stars, or these."""
+    packets = _packets(photo, metadata)
+    for xmp in packets.values():
+        _set_stars(xmp, xmp.get(tags.YOURS) or f"{stars}")
+        xmp.update({tags.CHOSEN: xmp.get(tags.YOURS) or "0"})
+    return {path: bytes(xmp) for path, xmp in packets.items()}
+
+
 def _is_changed_in_photo(metadata: Metadata) -> bool:
     """Whether the person's rating replaced Foveal's stars inside the photo, as in an export."""
     if any(sidecar.rating.kind not in UNRATED for sidecar in metadata.sidecars):

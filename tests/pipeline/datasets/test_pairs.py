@@ -12,6 +12,7 @@ from foveal.runtime.errors import FovealError
 from foveal.shards.labels import Labels
 from foveal.shards.splits import with_groups
 from tests.pipeline.datasets.copies import read, reasons, touch
+from tests.tools.stars.test_stars import rated
 
 CHOICES = "path,key,fingerprint,group,choice,rating,best\n"
 
@@ -74,6 +75,9 @@ def test_the_forms_of_a_verdict(root, header, verdicts, options):
         ("rejected,chosen\nx.jpg,y.jpg", {"xy": 0}),
         ("loser_id,winner_id\n1,2", {"12": 0}),
         ("winner,loser,draw\nx,y,yes\ny,z,no", {"xy": 0.5, "yz": 1}),
+        ("winner,loser,result\nx,y,Draw\ny,z,win", {"xy": 0.5, "yz": 1}),
+        ("winner,loser,winner_votes,loser_votes\nx,y,5,5\ny,z,3,1", {"xy": 0.5, "yz": 0.75}),
+        ("Photo A,Photo B,Which is better?\nx,y,Photo B", {"xy": 0}),
         ("winner,loser,count\nx,y,3\ny,x,1", {"xy": 0.75}),
         ("photo_b,photo_a,winner\nx,y,a\nx,z,left", {"xy": 0, "xz": 0}),
         ("reference,image_a,image_b,winner\nz,x,y,b", {"xy": 0}),
@@ -94,6 +98,11 @@ def test_other_layouts(root, text, expected):
         ("photo_a,photo_b,winner\nx,y,x\ny,z,x", "line 3: 'x' in 'winner' names neither"),
         ("photo_1,photo_2,winner\n2,1,1", "may be a photo or a side"),
         ("photo_a,photo_b,a_loses\nx,y,1", "do not say which one won"),
+        ("img0,img1,left_wins\nx,y,1", "do not say which one won"),
+        ("image_0,image_1,first_is_better\nx,y,1", "do not say which one won"),
+        ("image_0,image_1,win\nx,y,1\ny,z,0", "--winner-codes"),
+        ("left,right,not_chosen\nx,y,x", "do not say which one won"),
+        ("photo_a,photo_b,least_preferred\nx,y,a", "do not say which one won"),
         ("photo_a,photo_b,rank_a,rank_b\nx,y,1,2", "do not say which one won"),
         ("photo_a,photo_b,winner,choice\nx,y,a,b", "do not say which one won"),
         ("photo_a,photo_b,votes_a\nx,y,3", "not a share"),
@@ -165,6 +174,12 @@ def test_scores_and_pairs_mix(root):
         read_all(root, {"winner_codes": "1=a"}, marks=scores)
 
 
+@pytest.mark.parametrize(("scored", "paired"), [("train", "test"), ("test", "train")])
+def test_file_names_give_the_splits_of_scores_and_pairs(root, scored, paired):
+    tables = {f"marks_{scored}": "photo,score\na,1\nb,5", f"duels_{paired}": "winner,loser\nc,d"}
+    assert read_all(root, **tables).labels.splits == [scored, scored, paired, paired]
+
+
 def test_json_lines_of_pairs_are_found_in_the_root(root):
     (root / "labels.jsonl").write_text(json.dumps({"chosen": "y.jpg", "rejected": "x.jpg"}))
     assert leads(read_dataset(DatasetSpec("folder", root))) == {"xy": 0}
@@ -183,6 +198,15 @@ def test_choices_become_pairs_and_scores(root):
         read_all(root, choices=CHOICES + "c.jpg,,,,keep,,")
     with pytest.raises(FovealError, match="no other kind of table"):
         read_all(root, choices=CHOICES + rows, duels="winner,loser\nc,b")
+
+
+def test_a_rejection_outweighs_stars_and_counts_in_a_sidecar_unless_a_row_replaces_it(root):
+    for name in "xy":
+        (root / f"{name}.jpg.xmp").write_bytes(rated(-1))
+    rows = "a.jpg,,,,,2,\nb.jpg,,,,,4,\nc.jpg,,,,reject,5,\ny.jpg,,,,,,"
+    dataset = read_all(root, choices=CHOICES + rows)
+    assert leads(dataset) == {"ac": 1, "bc": 1, "ax": 1, "bx": 1}
+    assert sorted(dataset.labels.scores[dataset.labels.has_score]) == [2, 4]
 
 
 def test_a_choice_is_not_for_another_photo_of_its_name(root):

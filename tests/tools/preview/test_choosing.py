@@ -97,6 +97,16 @@ def test_what_the_page_shows_as_kept_is_what_its_command_selects(visit, room, fo
         assert len(copied) == int(page.text_content("#total"))
 
 
+@pytest.mark.parametrize("key", ["p", "u"])
+def test_a_rejection_can_be_taken_back_once_stars_has_written_it(visit, burst, key):
+    page = visit(burst)
+    page.locator("main .picture").last.press("x")
+    CliRunner().invoke(cli.main, ["stars", "my scores.csv", "--choices", str(save(page))])
+    assert 'Rating="-1"' in Path("4.jpg.xmp").read_text()
+    page.locator("main .picture").last.press(key)
+    assert verdicts(page)[-1].startswith("Kept") and "4.jpg" in selected(page)
+
+
 def test_choices_by_keyboard_survive_a_reload_and_are_saved(visit, burst):
     page = visit(burst)
     for _ in range(3):

@@ -4,7 +4,7 @@ import pytest
 
 from foveal.pipeline.metadata.stars import OWNER_SUFFIX, Kind
 from foveal.pipeline.metadata.xmp import NAMESPACES, Xmp
-from tests.tools.stars.test_choices_and_bursts import scored
+from tests.tools.stars.test_choices_and_bursts import choose, scored
 from tests.tools.stars.test_stars import change, foveal, packet, rating, shown
 
 
@@ -36,6 +36,21 @@ def test_later_runs_keep_it_current_until_the_person_rates_the_photo():
     change(Path("d.xmp"), 4)
     foveal("stars", "s.csv")
     assert rating(Path("d.nef")) == rating(Path("d.jpg")) == (Kind.STARS, 4)
+
+
+@pytest.mark.parametrize(("choice", "stars"), [("reject", "-1"), (",2", "2")])
+@pytest.mark.parametrize("options", [[], ["--adobe"]])
+def test_a_choice_reaches_lightroom_and_a_later_rating_there_wins(choice, stars, options):
+    scored("a.jpg", "b.nef")
+    choose(f"b.nef,{choice}", options=options)
+    foveal("stars", "s.csv", "--adobe")
+    assert shown("b.xmp") == stars
+    change(Path("b.xmp"), 4)
+    assert rating(Path("b.nef")) == (Kind.STARS, 4)
+    foveal("stars", "s.csv", "--adobe")
+    assert rating(Path("b.nef")) == (Kind.STARS, 4)
+    change(Path("b.nef.xmp"), 3)
+    assert rating(Path("b.nef"))[0] is Kind.CONFLICT
 
 
 def test_lightrooms_own_sidecar_keeps_its_edits():

@@ -60,6 +60,19 @@ def test_a_choice_replaces_an_earlier_one_but_no_rating_that_was_set_elsewhere()
     assert "3 photos rated elsewhere: b.jpg, c.jpg, d.jpg" in printed
 
 
+def test_a_later_row_takes_back_only_a_rejection_that_was_a_choice():
+    scored(*"abcde")
+    choose("c.jpg,,1")
+    choose("a.jpg,reject", "b.jpg,reject", "c.jpg,reject", "d.jpg,reject")
+    change(Path("e.jpg.xmp"), -1)
+    choose("a.jpg,keep", "b.jpg", "c.jpg,keep", "e.jpg,keep")
+    assert [rating(Path(f"{name}.jpg")) for name in "abcde"] == [
+        *[(Kind.FOVEAL, 1), (Kind.FOVEAL, 2), (Kind.STARS, 1), *[(Kind.REJECTED, -1)] * 2]
+    ]
+    choose("a.jpg,reject")
+    assert stars("a") == [-1]
+
+
 def test_foveals_stars_that_darktable_puts_back_over_a_choice_are_not_the_persons():
     scored(*"abcde")
     foveal("stars", "s.csv")
