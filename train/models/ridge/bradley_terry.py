@@ -23,6 +23,7 @@ SPREAD = 2.0  # The standard deviation that is assumed of strengths, and given t
 OWN_SPREAD, SCORE_NOISE = 1.0, 1.0  # Of a photo's own part, and of a score around its strength.
 SIGNALS = (0.2, 1.0, 5.0, 25.0)  # The candidates' variances of what the features explain.
 GAINS = np.logspace(-1, 0.7, 18)
+MAX_ROWS_ON_ONE_THREAD = 50_000
 
 
 @dataclass(frozen=True)
@@ -132,8 +133,8 @@ def _solve(inputs: Floats, priors: int, signal: float, evidence: _Evidence) -> F
         gradient = np.r_[(slopes.astype("f") @ inputs + pull) * units, OWN_SPREAD * slopes + noise]
         return value + (shift @ pull + noise @ noise) / 2, gradient
 
-    # Many small steps stall on several threads, if the machine is busy.
-    with threadpool_limits(1 if count <= regression.MAX_KERNEL_ROWS else None, "blas"):
+    # NumPy's threads and SciPy's take turns here, and hold each other up unless each step is long.
+    with threadpool_limits(1 if count <= MAX_ROWS_ON_ONE_THREAD else None, "blas"):
         best = optimize.minimize(
             loss, np.zeros(width + count), jac=True, method="L-BFGS-B", tol=1e-6
         )
