@@ -22,15 +22,17 @@ MARKED = f"{MARK} ?{PHOTO}|{PHOTO} ?{MARK}( u?id| name| path)?"
 WINS = "winner|wins?|won|preferred|preference|choice|chosen|better"
 ABOUT_WINNER = f"(.* )?({WINS})( .*)?"
 # Any other word may change the meaning, as in `not_chosen` and `left_wins`.
-NEUTRAL = f"{PHOTO}|which|is|was|the|one|side|my|your|user|human|rater|overall|model|u?id|name"
+NEUTRAL = f"{PHOTO}|which|is|was|the|one|side|my|your|user|human|rater|overall|u?id|name"
 WINNER = f"(({NEUTRAL}) )*({WINS})( ({NEUTRAL}))*"
 YES_OR_NO = "(is|was) .*|(.* )?(wins?|won)"
-RESULT = "label|result|outcome|vote"
+RESULT = "label|result|outcome|vote|verdict"
+LOSSES = "(.* )?(loss|losses|lost|against)( .*)?"
 # A side's column has only known words, so `a_loses` and `rank_a` are not taken for its votes.
 VOTES = f"{WINS}|votes?|count|num|n|label|share|prob|probability|p"
 FILLER = "for|of|is|image|img|photo|model"
 TIE = "ties?|tied|draws?|equal|both|neither"
 TIE_CELL = re.compile(rf"({TIE})( bothbad| both \w+)?|same|=")
+SKIPS = "skip", "skipped"
 SIDES = (("a", "b"), ("left", "right"), ("first", "second"), ("1", "2"), ("0", "1"))
 SHARES = {"a": 1, "tie": 0.5, "b": 0, "skip": np.nan}  # Of the first photo.
 FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
@@ -63,8 +65,10 @@ def read_votes(table: LabelTable, photos: list[str]) -> tuple[list[int], Floats]
     shares = _first_shares(table, columns) if len(columns) == 3 else np.ones(len(tied))
     table.refuse(tied > 1, ties[:1], f"counts ties, but no columns count wins. {COLUMNS_ADVICE}")
     shares[tied[:, 0] > 0] = 0.5
-    for result in table.matching(RESULT) if len(columns) == 2 else ():
-        shares[[bool(TIE_CELL.fullmatch(_code(cell))) for cell in table.column(result)]] = 0.5
+    for result in {*table.matching(f"{RESULT}|{WINNER}")} - {*columns} if len(columns) == 2 else ():
+        keys = list(map(_code, table.column(result)))
+        shares[[bool(TIE_CELL.fullmatch(key)) for key in keys]] = 0.5
+        shares[np.isin(keys, SKIPS)] = np.nan
     votes = np.c_[shares, 1 - shares] * _counts(table, counts).prod(axis=1, keepdims=True)
     return columns + ties + counts, np.nan_to_num(votes)
 
@@ -90,10 +94,10 @@ def _find_columns(table: LabelTable, photos: list[str]) -> list[int]:
         votes = [_votes_for(table, pair, side) for side in (0, 1)]
         if len(votes[0]) == len(votes[1]) == 1:
             return pair + votes[0] + votes[1]
-        verdicts = {*table.matching(WINNER), *won, *votes[0], *votes[1]} - {*pair}
-        if len(verdicts := verdicts or {*table.matching(RESULT)}) == 1:
-            return [*pair, *verdicts]
-    if len(won) == len(lost) == 1:
+        clear = {*table.matching(f"{WINNER}|{RESULT}"), *won, *votes[0], *votes[1]} - {*pair}
+        if len(clear) == 1 and clear >= {*table.matching(ABOUT_WINNER)} - {*pair}:
+            return [*pair, *clear]
+    if len(won) == len(lost) == 1 and not table.matching(LOSSES):
         votes = [_votes_for(table, won + lost, side) for side in (0, 1)]
         return won + lost + (votes[0] + votes[1] if len(votes[0]) == len(votes[1]) == 1 else [])
     problem = f"{table} names two photos in a row, but its headings do not say which one won."
@@ -139,7 +143,7 @@ def _first_shares(table: LabelTable, columns: list[int]) -> Floats:
 
     firsts, seconds, cells = map(table.column, columns)
     words = _side_words(table, columns)
-    blank = dict.fromkeys(map(_code, [*BLANKS, "skip", "skipped"]), np.nan)
+    blank = dict.fromkeys(map(_code, [*BLANKS, *SKIPS]), np.nan)
     keys = list(map(_code, cells))
     # Here -1 marks a cell that does not fit the reading.
     other = [0.5 if TIE_CELL.fullmatch(key) else blank.get(key, -1) for key in keys]

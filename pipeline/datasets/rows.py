@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from foveal.pipeline.datasets.dataset import Dataset, Protocol
-from foveal.pipeline.datasets.splits import given_splits
+from foveal.pipeline.datasets.splits import FILES_PROTOCOL, given_splits
 from foveal.pipeline.datasets.table import LabelTable
 from foveal.runtime.errors import FovealError
 from foveal.runtime.tables.cells import BLANKS, is_number
@@ -120,8 +120,8 @@ class LabelRows:
             (splits, protocol), proportions = given, (0, 0, 0)
             present = {*splits, "val"} if self.source.val_share else set(splits)
             absent = [split for split in SPLITS if split not in present]
-            has_others = len(self.source.labels) > len(self.table.paths)
-            if absent and not has_others and self.source.dataset != "ava":
+            is_one_split = protocol is FILES_PROTOCOL and len(self.table.paths) == 1
+            if absent and not is_one_split and self.source.dataset != "ava":
                 advice = " To draw val from train, give --val-share 10%." if "val" in absent else ""
                 self.notes.append(f"The labels put no photo in {' or '.join(absent)}.{advice}")
         splits, firsts = splits or hash_splits(self.ids, proportions), self.first_rows()

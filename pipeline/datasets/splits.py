@@ -39,16 +39,18 @@ def given_splits(table: LabelTable) -> tuple[list[str], Protocol] | None:
 
 
 def _splits_by_file(table: LabelTable) -> tuple[list[str], Protocol] | None:
+    # Scores and pairs are separate tables, of which each may be one split.
+    paths = table.paths if table.paths[1:] else table.source.labels or table.paths
     # Files of one name, such as train/labels.csv and test/labels.csv, differ by their folders.
-    every = table.source.labels or table.paths  # Scores and pairs are separate tables.
-    alike = len({path.name for path in every}) == 1
-    names = [plain((path.parent if alike else path).name) for path in table.paths]
-    named = [{WORDS[w] for w in re.findall("[a-z]+", name) if w in WORDS} for name in names]
-    if len(every) == 1 or not any(named):
+    alike = len({path.name for path in paths}) == 1
+    names = {path: plain((path.parent if alike else path).name) for path in paths}
+    named = {p: {WORDS[w] for w in re.findall("[a-z]+", names[p]) if w in WORDS} for p in paths}
+    if len(paths) == 1 or not any(map(named.get, table.paths)):
         return None
-    if unclear := [path for path, words in zip(table.paths, named, strict=True) if len(words) != 1]:
+    if unclear := [path for path, words in named.items() if len(words) != 1]:
         raise FovealError(f"Which split is {unclear[0]}? Put train, val or test in its name.")
-    return [min(named[index]) for index in table.origins[:, 0]], FILES_PROTOCOL
+    splits = [min(named[path]) for path in table.paths]
+    return [splits[index] for index in table.origins[:, 0]], FILES_PROTOCOL
 
 
 def draw_validation(dataset: Dataset, share: str) -> Dataset:

@@ -25,6 +25,7 @@ OWN_STARS, REPLACED_STARS = "foveal:Stars", "foveal:Replaced"
 YOURS = "foveal:Yours"
 YOURS_IN_PHOTO = "foveal:YoursInPhoto"  # The same for the photo, which Foveal never changes.
 CHOSEN = "foveal:Chosen"  # The last rating that came from a file of choices.
+UNDONE = " undone"  # After that rating, once Foveal's stars have taken its place again.
 OWNER_SUFFIX = "photoshop:SidecarForExtension"  # Which of the photos of one name photo.xmp is for.
 DARKTABLE = "darktable:xmp_version"
 ACDSEE_RATING, PERCENT_RATING = "acdsee:rating", "MicrosoftPhoto:Rating"
@@ -78,6 +79,10 @@ class Sidecar:
     rating: Rating
     is_shared: bool  # As IMG_1.xmp is, by IMG_1.CR2 and IMG_1.JPG.
 
+    @property
+    def holds_choice(self) -> bool:
+        return self.xmp.get(CHOSEN) == self.xmp.get(RATING) != ""
+
 
 @dataclass(frozen=True)
 class Metadata:
@@ -91,8 +96,8 @@ class Metadata:
     @property
     def is_rejected_by_choice(self) -> bool:
         """Whether the rejection came from a file of choices, so that a later one can undo it."""
-        records = [(each.xmp.get(RATING), each.xmp.get(CHOSEN)) for each in self.sidecars]
-        return self.rating.kind is Kind.REJECTED and ("-1", "-1") in records
+        chosen = [each.xmp.get(CHOSEN) for each in self.sidecars if each.holds_choice]
+        return self.rating.kind is Kind.REJECTED and "-1" in chosen
 
 
 class RatingReader:
@@ -122,6 +127,10 @@ class RatingReader:
                 inside = inside._replace(kind=Kind.STARS)
             current = [one for one in sidecars if not _is_outdated(one, sidecars)] or sidecars
             rating = _combine([sidecar.rating for sidecar in current], inside)
+            # A choice replaces no rating in the photo, so one that differs may be the later.
+            is_rerated = inside.kind is Kind.STARS and inside.stars != rating.stars
+            if is_rerated and any(sidecar.holds_choice for sidecar in current):
+                rating = Rating(Kind.CONFLICT)
             if rating.kind in UNRATED and raws_sidecar and raws_sidecar.rating.kind not in UNRATED:
                 rating = raws_sidecar.rating
             for path in map(Path, filter(os.path.isfile, (f"{photo}{s}" for s in OTHER_SUFFIXES))):

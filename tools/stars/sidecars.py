@@ -21,7 +21,14 @@ def plan_sidecars(photo: Path, metadata: Metadata, stars: int) -> dict[Path, byt
     rating, inside = metadata.rating, metadata.embedded.xmp
     if rating.kind in UNRATED:
         packets = _packets(photo, metadata)
-        return {path: bytes(xmp) for path, xmp in packets.items() if _set_stars(xmp, f"{stars}")}
+        undone = [xmp for xmp in packets.values() if xmp.get(tags.CHOSEN) == "-1"]
+        for xmp in undone:  # So that a later rejection by the person is not taken for this one.
+            xmp.update({tags.CHOSEN: f"-1{tags.UNDONE}"})
+        return {
+            path: bytes(xmp)
+            for path, xmp in packets.items()
+            if _set_stars(xmp, f"{stars}") or any(xmp is each for each in undone)
+        }
     changed: dict[Path, Xmp] = {}
     for sidecar in (sidecar for sidecar in metadata.sidecars if not sidecar.is_shared):
         xmp, (kind, seen, _) = sidecar.xmp, sidecar.rating
@@ -61,7 +68,7 @@ def takes_choice(metadata: Metadata, stars: int) -> bool:
     if earlier := {sidecar.xmp.get(tags.CHOSEN) for sidecar in metadata.sidecars} - {""}:
         if rating.kind in CERTAIN and f"{rating.stars:g}" in earlier:
             return True
-        if f"{stars}" in earlier:  # It was written once, and the person has undone it.
+        if {f"{stars}", f"{stars}{tags.UNDONE}"} & earlier:  # The person has undone it.
             return False
     is_raws = bool(raws and rating is raws.rating)
     return rating.kind in UNRATED or is_raws or rating[:2] == (Kind.STARS, stars)
@@ -85,7 +92,7 @@ def plan_undo(photo: Path, metadata: Metadata, stars: int) -> dict[Path, bytes]:
     packets = _packets(photo, metadata)
     for xmp in packets.values():
         _set_stars(xmp, xmp.get(tags.YOURS) or f"{stars}")
-        xmp.update({tags.CHOSEN: xmp.get(tags.YOURS) or "0"})
+        xmp.update({tags.CHOSEN: xmp.get(tags.YOURS)})
     return {path: bytes(xmp) for path, xmp in packets.items()}
 
 

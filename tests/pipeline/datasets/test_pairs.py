@@ -78,6 +78,7 @@ def test_the_forms_of_a_verdict(root, header, verdicts, options):
         ("winner,loser,result\nx,y,Draw\ny,z,win", {"xy": 0.5, "yz": 1}),
         ("winner,loser,winner_votes,loser_votes\nx,y,5,5\ny,z,3,1", {"xy": 0.5, "yz": 0.75}),
         ("Photo A,Photo B,Which is better?\nx,y,Photo B", {"xy": 0}),
+        ("chosen,rejected,preference\nx,y,tie\ny,z,skip", {"xy": 0.5}),
         ("winner,loser,count\nx,y,3\ny,x,1", {"xy": 0.75}),
         ("photo_b,photo_a,winner\nx,y,a\nx,z,left", {"xy": 0, "xz": 0}),
         ("reference,image_a,image_b,winner\nz,x,y,b", {"xy": 0}),
@@ -103,6 +104,9 @@ def test_other_layouts(root, text, expected):
         ("image_0,image_1,win\nx,y,1\ny,z,0", "--winner-codes"),
         ("left,right,not_chosen\nx,y,x", "do not say which one won"),
         ("photo_a,photo_b,least_preferred\nx,y,a", "do not say which one won"),
+        ("photo_a,photo_b,model_choice,label\nx,y,a,b", "do not say which one won"),
+        ("photo_a,photo_b,winner,vote\nx,y,a,b", "do not say which one won"),
+        ("winner,loser,wins,losses\nx,y,5,4", "do not say which one won"),
         ("photo_a,photo_b,rank_a,rank_b\nx,y,1,2", "do not say which one won"),
         ("photo_a,photo_b,winner,choice\nx,y,a,b", "do not say which one won"),
         ("photo_a,photo_b,votes_a\nx,y,3", "not a share"),
@@ -178,6 +182,16 @@ def test_scores_and_pairs_mix(root):
 def test_file_names_give_the_splits_of_scores_and_pairs(root, scored, paired):
     tables = {f"marks_{scored}": "photo,score\na,1\nb,5", f"duels_{paired}": "winner,loser\nc,d"}
     assert read_all(root, **tables).labels.splits == [scored, scored, paired, paired]
+    with pytest.raises(FovealError, match=r"Which split is .*duels\.csv"):
+        read_all(root, duels=tables.pop(f"duels_{paired}"), **tables)
+
+
+def test_folders_give_the_splits_of_scores_beside_pairs(root):
+    tables = {"train/marks": "photo,score\na,1\nb,5", "test/marks": "photo,score\nc,3"}
+    for split in "train", "test":
+        (root.parent / split).mkdir()
+    dataset = read_all(root, duels="winner,loser\nb,a", **tables)
+    assert dataset.labels.splits == ["train", "train", "test"]
 
 
 def test_json_lines_of_pairs_are_found_in_the_root(root):

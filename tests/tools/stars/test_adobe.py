@@ -5,7 +5,7 @@ import pytest
 from foveal.pipeline.metadata.stars import OWNER_SUFFIX, Kind
 from foveal.pipeline.metadata.xmp import NAMESPACES, Xmp
 from tests.tools.stars.test_choices_and_bursts import choose, scored
-from tests.tools.stars.test_stars import change, foveal, packet, rating, shown
+from tests.tools.stars.test_stars import change, foveal, packet, rated, rating, save, shown
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +51,31 @@ def test_a_choice_reaches_lightroom_and_a_later_rating_there_wins(choice, stars,
     assert rating(Path("b.nef")) == (Kind.STARS, 4)
     change(Path("b.nef.xmp"), 3)
     assert rating(Path("b.nef"))[0] is Kind.CONFLICT
+
+
+@pytest.mark.parametrize("undo", ["in Lightroom", "in the gallery"])
+@pytest.mark.parametrize(("stars", "kind"), [(-1, Kind.REJECTED), (0, Kind.CLEARED)])
+def test_a_rejection_that_was_taken_back_does_not_hide_a_later_rating(undo, stars, kind):
+    scored("a.jpg", "b.nef")
+    choose("b.nef,reject", options=["--adobe"])
+    if undo == "in Lightroom":
+        change(Path("b.xmp"), 0)
+        foveal("stars", "s.csv", "--adobe")
+        assert "rated elsewhere" in choose("b.nef,reject")
+    else:
+        choose("b.nef", options=["--adobe"])
+    assert rating(Path("b.nef"))[0] is Kind.FOVEAL
+    change(Path("b.xmp"), stars)
+    choose("b.nef,,3", options=["--adobe"])
+    assert (shown("b.xmp"), rating(Path("b.nef"))) == (str(stars), (kind, stars))
+
+
+def test_a_rating_in_a_jpeg_after_a_choice_is_named():
+    scored("a", "b")
+    choose("b.jpg,reject")
+    save("b.jpg", format="JPEG", xmp=rated(5))
+    assert "ratings that disagree: b.jpg" in choose("b.jpg")
+    assert shown("b.jpg.xmp") == "-1"
 
 
 def test_lightrooms_own_sidecar_keeps_its_edits():
