@@ -9,7 +9,6 @@ from foveal.tools.score_files.row import Score
 from tests.tools.score_files.test_what_was_scored import taken
 
 SIZE = 960, 720
-PORTRAIT = Path("/work/shared/data/oasis/images/87.jpg")
 
 
 def frame(subject=0, background=0, noise=2, centre=(380, 400), seed=0):
@@ -73,11 +72,10 @@ def test_a_frame_that_cannot_be_read_leaves_the_others_to_be_measured(tmp_path):
     assert members.spots().keys() == set(rows)
 
 
-@pytest.mark.skipif(not PORTRAIT.exists(), reason="needs the OASIS photos")
-def test_a_face_is_the_subject_even_at_the_side(tmp_path):
+def test_a_face_is_the_subject_even_at_the_side(tmp_path, reference_data):
     images = frame(), frame(3, seed=1)
     for image, blur in zip(images, (3, 0), strict=True):
-        portrait = Image.open(PORTRAIT).resize((375, 300))
+        portrait = Image.open(reference_data / "oasis/images/87.jpg").resize((375, 300))
         image.paste(portrait.filter(ImageFilter.GaussianBlur(blur)), (585, 0))
     rows, members = burst(tmp_path, *images)
     assert members.best() == rows[1]
