@@ -46,12 +46,17 @@ class Pairs:
         ordered = np.take_along_axis(self.rows, np.argsort(-self.votes, axis=1), axis=1)
         return ordered[self.votes[:, 0] != self.votes[:, 1]]
 
+    def take(self, kept: ArrayLike) -> "Pairs":
+        """The pairs that a mask keeps."""
+        kept = np.asarray(kept)
+        return Pairs(self.rows[kept], self.votes[kept])
+
     def among(self, rows: Sequence[int] | Rows, count: int) -> "Pairs":
         """The pairs with both photos among these rows of `count`, renumbered in their order."""
         places = np.full(count, -1)
         places[rows] = np.arange(len(rows))
-        kept = (places[self.rows] >= 0).all(axis=1)
-        return Pairs(places[self.rows[kept]], self.votes[kept])
+        renumbered = Pairs(places[self.rows], self.votes)
+        return renumbered.take((renumbered.rows >= 0).all(axis=1))
 
     def linked(self, keys: list[str]) -> list[str]:
         """Each photo's key, or the least key of the photos that pairs and keys link it to.

@@ -26,10 +26,10 @@ def read_judgements(
     """
     root, found = on_disk(source.root).absolute(), Judgements({}, [], [])
     ids = {str(root / file): photo for photo, file in files.items()}
-    matched = [_match(table, ids) for table in tables]
-    others = [photo for photo in files if not any(photo in rows for rows in matched)]
-    ratings = read_ratings(source, map(files.__getitem__, others))
-    earlier = [p for p, rating in zip(others, ratings, strict=True) if rating.kind is Kind.REJECTED]
+    matched = [_read_rows(table, ids) for table in tables]
+    unlisted = [photo for photo in files if not any(photo in rows for rows in matched)]
+    ratings = zip(unlisted, read_ratings(source, (files[p] for p in unlisted)), strict=True)
+    rejected_elsewhere = [photo for photo, rating in ratings if rating.kind is Kind.REJECTED]
     for table, rows in zip(tables, matched, strict=True):
         rejected = [photo for photo, row in rows.items() if row.choice == REJECT]
         rated = {photo: float(row.rating) for photo, row in rows.items() if row.rating}
@@ -41,7 +41,7 @@ def read_judgements(
         pairs = [(best, p) for best in bests for p in groups[rows[best].group] if p != best]
         kept = [p for p, row in rows.items() if (row.choice or (p in stars and KEEP)) == KEEP]
         found.stars.update(stars)
-        found.pairs.extend(pairs + kept_over_rejected(kept, rejected + earlier))
+        found.pairs.extend(pairs + kept_over_rejected(kept, rejected + rejected_elsewhere))
         found.notes.append(
             f"Read {table.name}: {len(kept):,} kept or starred, {len(rejected):,} rejected, "
             f"{len(stars):,} with stars, and the best of {pluralize(len(bests), 'group')}."
@@ -50,15 +50,15 @@ def read_judgements(
         if unused := [photo for photo in kept + rejected if photo not in used]:
             count = pluralize(len(unused), "photo")
             found.notes.append(f"Left out {count} with none to compare to, such as {unused[0]}.")
-    if earlier:
-        count = pluralize(len(earlier), "photo")
+    if rejected_elsewhere:
+        count = pluralize(len(rejected_elsewhere), "photo")
         found.notes.append(
-            f"Also took {count} that you rejected in sidecars, such as {earlier[0]}."
+            f"Also took {count} that you rejected in sidecars, such as {rejected_elsewhere[0]}."
         )
     return found
 
 
-def _match(table: Location, ids: Mapping[str, str]) -> dict[str, Chosen]:
+def _read_rows(table: Location, ids: Mapping[str, str]) -> dict[str, Chosen]:
     """The rows of a file of choices, by the ids of their photos. `ids` has those by path."""
     choices = read_choices(on_disk(table))
     matches = match_choices(choices, _photos(list(ids), choices))

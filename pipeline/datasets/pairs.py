@@ -24,7 +24,7 @@ ABOUT_WINNER = f"(.* )?({WINS})( .*)?"
 # Any other word may change the meaning, as in `not_chosen` and `left_wins`.
 NEUTRAL = f"{PHOTO}|which|is|was|the|one|side|my|your|user|human|rater|overall|u?id|name"
 WINNER = f"(({NEUTRAL}) )*({WINS})( ({NEUTRAL}))*"
-YES_OR_NO = "(is|was) .*|(.* )?(wins?|won)"
+YES_OR_NO = "(is|was) .*|(.* )?(wins?|won)"  # Under these, a 1 may mean yes and not a side.
 RESULT = "label|result|outcome|vote|verdict"
 LOSSES = "(.* )?(loss|losses|lost|against)( .*)?"
 # A side's column has only known words, so `a_loses` and `rank_a` are not taken for its votes.
@@ -65,12 +65,18 @@ def read_votes(table: LabelTable, photos: list[str]) -> tuple[list[int], Floats]
     shares = _first_shares(table, columns) if len(columns) == 3 else np.ones(len(tied))
     table.refuse(tied > 1, ties[:1], f"counts ties, but no columns count wins. {COLUMNS_ADVICE}")
     shares[tied[:, 0] > 0] = 0.5
-    for result in {*table.matching(f"{RESULT}|{WINNER}")} - {*columns} if len(columns) == 2 else ():
-        keys = list(map(_code, table.column(result)))
-        shares[[bool(TIE_CELL.fullmatch(key)) for key in keys]] = 0.5
-        shares[np.isin(keys, SKIPS)] = np.nan
+    if len(columns) == 2:
+        _apply_ties_and_skips(table, columns, shares)
     votes = np.c_[shares, 1 - shares] * _counts(table, counts).prod(axis=1, keepdims=True)
     return columns + ties + counts, np.nan_to_num(votes)
+
+
+def _apply_ties_and_skips(table: LabelTable, pair: list[int], shares: Floats) -> None:
+    """Beside `winner` and `loser`, a column such as `result` may say that nobody won."""
+    for column in {*table.matching(f"{RESULT}|{WINNER}")} - {*pair}:
+        keys = list(map(_code, table.column(column)))
+        shares[[bool(TIE_CELL.fullmatch(key)) for key in keys]] = 0.5
+        shares[np.isin(keys, SKIPS)] = np.nan
 
 
 def _sides(table: LabelTable, naming: list[int]) -> list[int]:
@@ -86,17 +92,19 @@ def _find_columns(table: LabelTable, photos: list[str]) -> list[int]:
     """The columns that --pair-columns would name, where the headings leave no doubt."""
     naming = _naming_columns(table, photos)
     won, lost = (table.matching(f"({PHOTO} )?({r})( {PHOTO})?( u?id)?") for r in (WON, LOST))
+    about_winner = set(table.matching(ABOUT_WINNER))
     # A third photo may be a reference, and each photo may have both a file and an id.
-    sides = [n for n in _sides(table, naming) if n not in (*won, *table.matching(ABOUT_WINNER))]
+    sides = [n for n in _sides(table, naming) if n not in (*won, *about_winner)]
     marked = table.matching(MARKED)
     candidates = [n for n in sides if n in naming], sides, [n for n in sides if n in marked]
     for pair in (each for each in candidates if len(each) == 2):
         votes = [_votes_for(table, pair, side) for side in (0, 1)]
         if len(votes[0]) == len(votes[1]) == 1:
             return pair + votes[0] + votes[1]
-        clear = {*table.matching(f"{WINNER}|{RESULT}"), *won, *votes[0], *votes[1]} - {*pair}
-        if len(clear) == 1 and clear >= {*table.matching(ABOUT_WINNER)} - {*pair}:
-            return [*pair, *clear]
+        verdicts = {*table.matching(f"{WINNER}|{RESULT}"), *won, *votes[0], *votes[1]} - {*pair}
+        unclear = about_winner - verdicts - {*pair}
+        if len(verdicts) == 1 and not unclear:
+            return [*pair, *verdicts]
     if len(won) == len(lost) == 1 and not table.matching(LOSSES):
         votes = [_votes_for(table, won + lost, side) for side in (0, 1)]
         return won + lost + (votes[0] + votes[1] if len(votes[0]) == len(votes[1]) == 1 else [])

@@ -120,6 +120,7 @@ class LabelRows:
             (splits, protocol), proportions = given, (0, 0, 0)
             present = {*splits, "val"} if self.source.val_share else set(splits)
             absent = [split for split in SPLITS if split not in present]
+            # If this file is one split, the other label files hold the rest.
             is_one_split = protocol is FILES_PROTOCOL and len(self.table.paths) == 1
             if absent and not is_one_split and self.source.dataset != "ava":
                 advice = " To draw val from train, give --val-share 10%." if "val" in absent else ""

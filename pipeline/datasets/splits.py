@@ -1,11 +1,13 @@
 """Reads the splits that a table gives, in a column or in the names of its files."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from foveal.pipeline.datasets.dataset import Dataset, Protocol
 from foveal.pipeline.datasets.table import LabelTable
 from foveal.runtime.errors import FovealError
+from foveal.runtime.storage import Location
 from foveal.runtime.tables.cells import plain, to_number
 from foveal.shards.manifest import SplitSource
 from foveal.shards.splits import hash_splits
@@ -39,8 +41,9 @@ def given_splits(table: LabelTable) -> tuple[list[str], Protocol] | None:
 
 
 def _splits_by_file(table: LabelTable) -> tuple[list[str], Protocol] | None:
-    # Scores and pairs are separate tables, of which each may be one split.
-    paths = table.paths if table.paths[1:] else table.source.labels or table.paths
+    paths: Sequence[Location] = table.paths
+    if len(paths) == 1 and table.source.labels:  # Scores may be one split, and pairs another.
+        paths = table.source.labels
     # Files of one name, such as train/labels.csv and test/labels.csv, differ by their folders.
     alike = len({path.name for path in paths}) == 1
     names = {path: plain((path.parent if alike else path).name) for path in paths}

@@ -25,7 +25,7 @@ OWN_STARS, REPLACED_STARS = "foveal:Stars", "foveal:Replaced"
 YOURS = "foveal:Yours"
 YOURS_IN_PHOTO = "foveal:YoursInPhoto"  # The same for the photo, which Foveal never changes.
 CHOSEN = "foveal:Chosen"  # The last rating that came from a file of choices.
-UNDONE = " undone"  # After that rating, once Foveal's stars have taken its place again.
+UNDONE_REJECTION = "-1 undone"  # The value of CHOSEN once the person has taken a rejection back.
 OWNER_SUFFIX = "photoshop:SidecarForExtension"  # Which of the photos of one name photo.xmp is for.
 DARKTABLE = "darktable:xmp_version"
 ACDSEE_RATING, PERCENT_RATING = "acdsee:rating", "MicrosoftPhoto:Rating"
@@ -225,7 +225,7 @@ def _with_other_sidecar(rating: Rating, path: Path) -> Rating:
 
 
 def _is_outdated(sidecar: Sidecar, sidecars: list[Sidecar]) -> bool:
-    """Whether the other sidecar had this rating of the person's, and only there has it changed."""
+    """Whether both sidecars had this rating, and the person has since changed the other one."""
     stars, yours = sidecar.rating.stars, sidecar.xmp.get(CHOSEN) or sidecar.xmp.get(YOURS)
     changed = [other.xmp for other in sidecars if other.rating.stars != stars]
     records = [xmp.get(name) for xmp in changed for name in (CHOSEN, YOURS, OWN_STARS)]

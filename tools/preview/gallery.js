@@ -56,7 +56,7 @@ function renderCommands(count) {
   one("#stars").value = `foveal stars ${data.scores} --choices ${file}`;
   one("#fit").value = `foveal fit ${data.folder} --labels ${file} --out run-${tagOf(csv)}`;
   one("#total").textContent = count.toLocaleString("en");
-  one("#chosen").hidden = one("#first").hidden = one("#save").disabled = !csv;
+  one("#chosen").hidden = one("#save-first").hidden = one("#save").disabled = !csv;
   one("#save").classList.toggle("due", Boolean(csv) && recall([pageName, "saved"]) !== tagOf(csv));
 }
 

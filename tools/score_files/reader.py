@@ -216,10 +216,10 @@ def _figure(score: Score, record: dict[str, Any], column: str) -> float | None:
         return getattr(score, name)
     cell = record.get(column, record.get(name))
     is_foveals = hasattr(score, name) or SHARE.fullmatch(column)
-    is_unclear = not is_foveals and isinstance(cell, str) and THOUSANDS.fullmatch(cell.strip())
-    # A point is in doubt only in a file that has decimal commas.
-    if is_unclear and "," in f"{cell}{record['score']}":
-        raise ValueError(f"the mark in `{column}`, {cell}, may be for decimals or thousands")
+    if not is_foveals and isinstance(cell, str) and THOUSANDS.fullmatch(cell.strip()):
+        has_decimal_commas = "," in str(record["score"])
+        if "," in cell or has_decimal_commas:
+            raise ValueError(f"the mark in `{column}`, {cell}, may be for decimals or thousands")
     return _number(cell)
 
 

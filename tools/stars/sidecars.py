@@ -20,15 +20,7 @@ def plan_sidecars(photo: Path, metadata: Metadata, stars: int) -> dict[Path, byt
     """The files to write, so that the photo has these stars unless a person has rated it."""
     rating, inside = metadata.rating, metadata.embedded.xmp
     if rating.kind in UNRATED:
-        packets = _packets(photo, metadata)
-        undone = [xmp for xmp in packets.values() if xmp.get(tags.CHOSEN) == "-1"]
-        for xmp in undone:  # So that a later rejection by the person is not taken for this one.
-            xmp.update({tags.CHOSEN: f"-1{tags.UNDONE}"})
-        return {
-            path: bytes(xmp)
-            for path, xmp in packets.items()
-            if _set_stars(xmp, f"{stars}") or any(xmp is each for each in undone)
-        }
+        return _plan_own_stars(photo, metadata, stars)
     changed: dict[Path, Xmp] = {}
     for sidecar in (sidecar for sidecar in metadata.sidecars if not sidecar.is_shared):
         xmp, (kind, seen, _) = sidecar.xmp, sidecar.rating
@@ -51,6 +43,17 @@ def plan_sidecars(photo: Path, metadata: Metadata, stars: int) -> dict[Path, byt
     return {path: bytes(xmp) for path, xmp in changed.items()}
 
 
+def _plan_own_stars(photo: Path, metadata: Metadata, stars: int) -> dict[Path, bytes]:
+    changed = {}
+    for path, xmp in _packets(photo, metadata).items():
+        # Otherwise a later rejection by the person would be taken for the one from the gallery.
+        if was_rejected := xmp.get(tags.CHOSEN) == "-1":
+            xmp.update({tags.CHOSEN: tags.UNDONE_REJECTION})
+        if _set_stars(xmp, f"{stars}") or was_rejected:
+            changed[path] = bytes(xmp)
+    return changed
+
+
 def plan_claim(photo: Path, metadata: Metadata) -> dict[Path, bytes]:
     """The files to write, so that the stars that the photo shows count as the person's."""
     stars, packets = f"{metadata.rating.stars:g}", _packets(photo, metadata)
@@ -68,7 +71,8 @@ def takes_choice(metadata: Metadata, stars: int) -> bool:
     if earlier := {sidecar.xmp.get(tags.CHOSEN) for sidecar in metadata.sidecars} - {""}:
         if rating.kind in CERTAIN and f"{rating.stars:g}" in earlier:
             return True
-        if {f"{stars}", f"{stars}{tags.UNDONE}"} & earlier:  # The person has undone it.
+        # It was written once, and the person has undone it.
+        if f"{stars}" in earlier or (stars == -1 and tags.UNDONE_REJECTION in earlier):
             return False
     is_raws = bool(raws and rating is raws.rating)
     return rating.kind in UNRATED or is_raws or rating[:2] == (Kind.STARS, stars)
@@ -88,7 +92,7 @@ def plan_choice(photo: Path, metadata: Metadata, stars: int) -> dict[Path, bytes
 
 
 def plan_undo(photo: Path, metadata: Metadata, stars: int) -> dict[Path, bytes]:
-    """The files to write, so that a rejected photo has the person's earlier stars, or these."""
+    """The files to write, to replace a rejection with the person's earlier stars, or else these."""
     packets = _packets(photo, metadata)
     for xmp in packets.values():
         _set_stars(xmp, xmp.get(tags.YOURS) or f"{stars}")

@@ -98,7 +98,7 @@ def _pair_notes(result: Report) -> Iterator[str]:
     if count or tied or left_out:
         yield (
             f"Pair accuracy is over {pluralize(count, 'pair')}. Left out: {pluralize(tied, 'tie')}"
-            f", and {pluralize(left_out, 'pair')} that cross folds or have a photo not among these."
+            f", and {pluralize(left_out, 'pair')} across folds or with a photo not among these."
         )
     if 0 < (scored := result["n_scored"]) < result["n"]:
         yield f"The other metrics are over the {pluralize(scored, 'photo')} with a score."

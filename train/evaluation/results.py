@@ -10,7 +10,6 @@ import numpy as np
 
 from foveal.runtime.errors import FovealError, check_choice
 from foveal.shards.labels import Floats, Labels, Rows, Scale
-from foveal.shards.pairs import Pairs
 from foveal.shards.splits import SPLITS
 from foveal.shards.store import Store
 from foveal.train.data.protocols import LEFT_OUT
@@ -101,8 +100,7 @@ class Results:
         )
 
     def take_pairs(self, kept: Mask) -> Self:
-        pairs = Pairs(self.labels.pairs.rows[kept], self.labels.pairs.votes[kept])
-        labels = replace(self.labels, pairs=pairs)
+        labels = replace(self.labels, pairs=self.labels.pairs.take(kept))
         repeats = {name: replace(repeat, labels=labels) for name, repeat in self.repeats.items()}
         return replace(self, labels=labels, repeats=repeats)
 
@@ -120,6 +118,7 @@ def on_shared_photos(several: Sequence[Results]) -> list[Results]:
         one.take(np.array([row_of[photo] for photo in shared]))
         for one, row_of in zip(several, rows, strict=True)
     ]
+    # One number for each pair, in whichever order it has its photos.
     keys = [np.sort(part.labels.pairs.rows) @ (len(shared), 1) for part in parts]
     common = reduce(np.intersect1d, keys)
     return [part.take_pairs(np.isin(own, common)) for part, own in zip(parts, keys, strict=True)]

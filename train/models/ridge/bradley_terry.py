@@ -34,8 +34,7 @@ class _Evidence:
     scores: Floats
 
     def only(self, photos: NDArray[np.bool_]) -> Self:
-        kept = photos[self.pairs.rows].all(axis=1)
-        pairs = Pairs(self.pairs.rows[kept], self.pairs.votes[kept])
+        pairs = self.pairs.take(photos[self.pairs.rows].all(axis=1))
         return type(self)(pairs, np.where(photos, self.scores, np.nan))
 
     def loss(self, strengths: Floats, pair_weight: float = 1) -> tuple[float, Floats]:
@@ -133,7 +132,7 @@ def _solve(inputs: Floats, priors: int, signal: float, evidence: _Evidence) -> F
         gradient = np.r_[(slopes.astype("f") @ inputs + pull) * units, OWN_SPREAD * slopes + noise]
         return value + (shift @ pull + noise @ noise) / 2, gradient
 
-    # NumPy's threads and SciPy's take turns here, and hold each other up unless each step is long.
+    # L-BFGS takes many short steps, which are slower on several threads than on one.
     with threadpool_limits(1 if count <= MAX_ROWS_ON_ONE_THREAD else None, "blas"):
         best = optimize.minimize(
             loss, np.zeros(width + count), jac=True, method="L-BFGS-B", tol=1e-6

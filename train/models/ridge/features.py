@@ -85,7 +85,7 @@ def image_statistics(pixels: Tensor, filters: Tensor) -> Tensor:
 
 def _detail(luma: Tensor, filters: Tensor) -> Tensor:
     """Summarise each derivative over the image, and over its typical, best and worst tile."""
-    # This is a convolution, which on one channel would take twice as long.
+    # A 3x3 convolution as a matrix product. On one channel, conv2d takes twice as long.
     padded, (height, width) = functional.pad(luma, [1] * 4, mode="reflect"), luma.shape[2:]
     shifts = [padded[..., y : y + height, x : x + width] for y in range(3) for x in range(3)]
     response = filters.flatten(1) @ torch.cat(shifts, dim=1).flatten(2)
